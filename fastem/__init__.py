@@ -1,0 +1,1 @@
+"""Maximum-likelihood and EM estimation for large mixtures."""
