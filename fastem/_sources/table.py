@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from numbers import Integral
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastem._types import Array
@@ -18,6 +21,15 @@ class Request(NamedTuple):
     weights: int | Array | None = None  # a column, or one value per row of the table
     labels: int | Array | None = None  # likewise
     keep: Sequence[int] = ()  # carried through untouched
+
+    def as_numbers(self) -> list[int]:
+        """Every column whose cells must be numbers."""
+        extra = [int(c) for c in (self.weights, self.labels) if isinstance(c, Integral)]
+        return [*self.numbers, *self.counts, *extra]
+
+    def columns(self) -> list[int]:
+        """Every column that is needed, once, in order of position."""
+        return sorted({*self.as_numbers(), *self.categories, *self.keep})
 
 
 class Coded(NamedTuple):
@@ -47,6 +59,8 @@ class Table(ABC):
     n_columns: int
     direct: bool = False
     """Whether reading `numbers` again costs no more than reading a kept copy of them."""
+    paths: tuple[Path, ...] = ()
+    """The files behind the table, if any."""
 
     @abstractmethod
     def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
@@ -58,3 +72,43 @@ class Table(ABC):
     @abstractmethod
     def place(self, row: int | None = None, column: int | None = None) -> str:
         """Name a place for an error message, such as 'trips.csv, row 5,812, column "km"'."""
+
+    @abstractmethod
+    def numeric(self, column: int) -> bool:
+        """Whether a column holds numbers, as opposed to text, booleans, dates or categoricals."""
+
+    def default_columns(self) -> Sequence[int]:
+        """The columns to model when none are named: all but row indexes and those left out."""
+        return range(self.n_columns)
+
+    def position(self, column: str | int) -> int:
+        """Find a column by its name, or by its number counted from 0."""
+        where = self.place()
+        if isinstance(column, Integral) and not isinstance(column, bool):
+            if -self.n_columns <= int(column) < self.n_columns:
+                return int(column) % self.n_columns
+            raise ValueError(
+                f"There is no column {column} in {where}: "
+                f"the columns are numbered 0 to {self.n_columns - 1}."
+            )
+        if not isinstance(column, str):
+            raise TypeError(f"A column is given by its name or its number, not by {column!r}.")
+        if self.names is None:
+            raise ValueError(
+                f'There is no column "{column}" in {where}, whose columns have no names. '
+                f"Give a number from 0 to {self.n_columns - 1}."
+            )
+        if column in self.names:
+            return self.names.index(column)
+        folded = {name.casefold(): name for name in self.names}
+        close = get_close_matches(column.casefold(), folded, n=1)
+        hint = f' Did you mean "{folded[close[0]]}"?' if close else ""
+        raise ValueError(
+            f'There is no column "{column}" in {where}.{hint} The columns are {listed(self.names)}.'
+        )
+
+
+def listed(names: Sequence[str], limit: int = 20) -> str:
+    """Quote names for a message, cutting a long list short."""
+    shown = ", ".join(f'"{name}"' for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"

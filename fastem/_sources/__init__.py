@@ -1,0 +1,24 @@
+"""Anything row-shaped, read as checked chunks. Nothing here knows a model."""
+
+from fastem._sources.budget import Budget
+from fastem._sources.files import Scan, scan
+from fastem._sources.opening import open_table
+from fastem._sources.output import atomic, write_table
+from fastem._sources.prefetch import prefetch
+from fastem._sources.shelf import Shelf
+from fastem._sources.table import Chunk, Coded, Request, Table
+
+__all__ = [
+    "Budget",
+    "Chunk",
+    "Coded",
+    "Request",
+    "Scan",
+    "Shelf",
+    "Table",
+    "atomic",
+    "open_table",
+    "prefetch",
+    "scan",
+    "write_table",
+]

@@ -1,0 +1,205 @@
+"""Rows that are in memory, as a matrix, as separate columns or as a sparse matrix."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fastem._sources import cells, levels
+from fastem._sources.budget import Recycler
+from fastem._sources.table import Coded
+from fastem._types import Array
+
+_STRIP = 4000  # rows whose cache lines all stay resident while columns are interleaved
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+class Block(ABC):
+    """Converts any run of its rows. Bad cells are reported by their row within that run."""
+
+    size: int
+    n_columns: int
+    names: tuple[str, ...] | None = None
+
+    @abstractmethod
+    def column(self, column: int) -> Any:
+        """A whole column, as a NumPy or an Arrow array."""
+
+    def row_bytes(self, columns: Sequence[int]) -> int:
+        """About how much memory it takes to convert one row of these columns."""
+        return 8 * len(columns)
+
+    def numeric(self, column: int) -> bool:
+        values = self.column(column)
+        if not isinstance(values, np.ndarray):
+            return _arrow().is_numeric(values.type)
+        if values.dtype.kind != "O":
+            return values.dtype.kind in "iuf"
+        present = [cell for cell in values[:1000] if not cells.is_missing(cell)]
+        numbers = sum(hasattr(cell, "__float__") and type(cell) is not bool for cell in present)
+        return 2 * numbers > len(present)  # so that a stray word is reported, not counted
+
+    def single(self, columns: Sequence[int]) -> bool:
+        """Whether all these columns are float32."""
+        return all(
+            c.dtype.type is np.float32 if isinstance(c, np.ndarray) else c.type == "float32"
+            for c in map(self.column, columns)
+        )
+
+    def vector(self, rows: slice, column: int) -> Array:
+        """Part of one column, in any real dtype."""
+        values = self.column(column)[rows]
+        convert = cells.to_numbers if isinstance(values, np.ndarray) else _arrow().to_numbers
+        try:
+            return convert(values)
+        except cells.BadCell as bad:
+            bad.column = column
+            raise
+
+    def numbers(self, rows: slice, columns: Sequence[int], dtype: Any, spare: Recycler) -> Array:
+        vectors = [self.vector(rows, column) for column in columns]
+        out = spare.empty((rows.stop - rows.start, len(columns)), dtype)
+        for start in range(0, len(out), _STRIP):
+            strip = slice(start, start + _STRIP)
+            for target, vector in zip(out[strip].T, vectors):
+                target[:] = vector[strip]
+        return out
+
+    def categories(self, rows: slice, columns: Sequence[int]) -> list[Coded]:
+        coded = []
+        for column in columns:
+            values = self.column(column)[rows]
+            encode = levels.encode if isinstance(values, np.ndarray) else _arrow().encode
+            with cells.in_column(column):
+                coded.append(encode(values))
+        return coded
+
+    def counts(self, rows: slice, columns: Sequence[int], spare: Recycler) -> Any:
+        from scipy.sparse import csr_array
+
+        dense = self.numbers(rows, columns, np.float64, spare)
+        present = dense != 0
+        cell = np.flatnonzero(present)
+        starts = np.searchsorted(cell, np.arange(len(dense) + 1) * len(columns))
+        indices = cell.astype(np.int32) % len(columns)
+        return csr_array((dense.take(cell), indices, starts.astype(np.int32)), shape=dense.shape)
+
+    def kept(self, rows: slice, columns: Sequence[int], names: list[str]) -> Any:
+        return _arrow().to_table([self.column(column)[rows] for column in columns], names)
+
+    def rearranged(self, moved: Mapping[int, int], names: Sequence[str]) -> Block:
+        """The same rows under other `names`, where column `c` is this block's `moved[c]`."""
+        return Columns(lambda column: self.column(moved[column]), self.size, names)
+
+
+class Columns(Block):
+    """Columns that each have their own type, fetched when first wanted."""
+
+    def __init__(self, fetch: Callable[[int], Any], size: int, labels: Sequence[Any]) -> None:
+        self._fetch = cache(fetch)
+        self.size, self.n_columns = size, len(labels)
+        if all(isinstance(label, str) for label in labels):
+            self.names = tuple(map(str, labels))
+
+    def column(self, column: int) -> Any:
+        return self._fetch(column)
+
+
+class Matrix(Block):
+    """A 2-D array. A `stable` one will not be overwritten, so chunks may be views of it."""
+
+    def __init__(self, array: Array, stable: bool = True) -> None:
+        self.array = array
+        self.size, self.n_columns = array.shape
+        self._plain = type(array) is np.ndarray and array.dtype.kind in "biuf"
+        flags = array.flags
+        self.ready = (
+            stable
+            and self._plain
+            and array.dtype in _FLOATS
+            and flags.c_contiguous
+            and flags.aligned
+        )
+
+    def column(self, column: int) -> Array:
+        return self.array[:, column]
+
+    def single(self, columns: Sequence[int]) -> bool:
+        return self.array.dtype.type is np.float32
+
+    def is_whole(self, columns: Sequence[int]) -> bool:
+        return is_all(columns, self.n_columns)
+
+    def numbers(self, rows: slice, columns: Sequence[int], dtype: Any, spare: Recycler) -> Array:
+        whole = self.is_whole(columns)
+        if whole and self.ready and self.array.dtype == dtype:
+            return self.array[rows]
+        # NumPy copies along the rows of its output, which is slow when they are short.
+        short = len(columns) <= 16 and not (whole and self.array.flags.c_contiguous)
+        if not self._plain or (short and rows.stop - rows.start > 256):
+            return super().numbers(rows, columns, dtype, spare)
+        out = spare.empty((rows.stop - rows.start, len(columns)), dtype)
+        out[:] = self._part(rows, columns)
+        return out
+
+    def categories(self, rows: slice, columns: Sequence[int]) -> list[Coded]:
+        narrow = levels.encode_narrow(self._part(rows, columns)) if self._plain else None
+        return narrow or super().categories(rows, columns)
+
+    def _part(self, rows: slice, columns: Sequence[int]) -> Array:
+        part = self.array[rows]
+        if self.is_whole(columns):
+            return part
+        return part.take(columns, axis=1) if part.flags.c_contiguous else part[:, list(columns)]
+
+
+class Sparse(Block):
+    """A SciPy sparse matrix, which is never made dense."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix.tocsr()
+        self.size, self.n_columns = matrix.shape
+
+    def column(self, column: int) -> Any:
+        raise TypeError(
+            "A sparse matrix can be read only as counts, as MultinomialMixture does. "
+            "For anything else, pass dense data: X.toarray()."
+        )
+
+    def numeric(self, column: int) -> bool:
+        return True
+
+    def row_bytes(self, columns: Sequence[int]) -> int:
+        return 8 + 16 * self._matrix.nnz // max(1, self.size)
+
+    def counts(self, rows: slice, columns: Sequence[int], spare: Recycler) -> Any:
+        from scipy.sparse import csr_array
+
+        matrix = self._matrix
+        starts = matrix.indptr[rows.start : rows.stop + 1]
+        span = slice(starts[0], starts[-1])
+        part = csr_array(
+            (matrix.data[span].astype(np.float64), matrix.indices[span].copy(), starts - starts[0]),
+            shape=(len(starts) - 1, self.n_columns),
+        )
+        if not is_all(columns, self.n_columns):
+            part = part[:, list(columns)]
+        part.sum_duplicates()
+        part.eliminate_zeros()
+        return part
+
+
+def is_all(columns: Sequence[int], n_columns: int) -> bool:
+    """Whether `columns` are all the columns, in order."""
+    every = range(n_columns)
+    return columns == every if isinstance(columns, range) else list(columns) == list(every)
+
+
+def _arrow() -> Any:
+    from fastem._sources import arrow
+
+    return arrow

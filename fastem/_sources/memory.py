@@ -1,0 +1,197 @@
+"""Tables over data in memory: one object, or a series of chunks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fastem._sources.blocks import Block, Columns, Matrix, Sparse
+from fastem._sources.chunking import BlockTable, check_names, check_shape
+from fastem._sources.table import Chunk, Request, listed
+from fastem._types import Array, Data
+
+
+class MemoryTable(BlockTable):
+    """One array or data frame."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self.names, self.n_columns, self.n_rows = block.names, block.n_columns, block.size
+        self.direct = type(block) is Matrix and block.ready
+        if not (block.size and block.n_columns):
+            check_shape((block.size, block.n_columns), "the data")
+        check_names(block.names, "the data")
+
+    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+        yield self._block
+
+    def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
+        block = self._block
+        if type(block) is not Matrix or not block.ready or not block.is_whole(request.numbers):
+            return super().read(request, chunk_bytes)
+        if len(request.categories) or len(request.counts) or len(request.keep):
+            return super().read(request, chunk_bytes)
+        if request.weights is None and request.labels is None:
+            return iter((Chunk(0, block.size, block.array, (), None, None, None, None),))
+        return super().read(request, sys.maxsize)
+
+    def numeric(self, column: int) -> bool:
+        return self._block.numeric(column)
+
+
+class ChunkedTable(BlockTable):
+    """The chunks that a function yields. The first call is shared by opening and reading."""
+
+    def __init__(self, function: Callable[[], Iterable[Data]], once: bool = False) -> None:
+        self._function, self._once = function, once
+        blocks = self._call()
+        first = next(blocks, None)
+        if first is None:
+            raise ValueError("There are no rows in the data: it yielded no chunk that has any.")
+        self._first = first
+        self._started: Iterator[Block] | None = chain([first], blocks)
+        self.names, self.n_columns = first.names, first.n_columns
+        check_shape((first.size, first.n_columns), "the first chunk")
+
+    def _call(self) -> Iterator[Block]:
+        chunks = self._function()
+        if hasattr(chunks, "shape") or isinstance(chunks, str) or not isinstance(chunks, Iterable):
+            raise TypeError(
+                "A function given as data must return an iterator of chunks, "
+                f"not {type(chunks).__name__}."
+            )
+        for chunk in chunks:
+            if isinstance(chunk, list | tuple | np.ndarray) and np.shape(chunk[:1])[0] == 0:
+                continue
+            block = to_block(chunk, stable=False)
+            check_names(block.names, "a chunk of the data")
+            if block.size:
+                yield block
+
+    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+        blocks, self._started = self._started, None
+        if blocks is None and self._once:
+            raise ValueError(ONE_SHOT)
+        start = 0
+        for block in blocks or self._call():
+            yield self._matched(block, start)
+            start += block.size
+
+    def _matched(self, block: Block, start: int) -> Block:
+        names, theirs = self.names, block.names
+        if block.n_columns != self.n_columns:
+            raise ValueError(
+                f"The chunk at row {start:,} has {block.n_columns} columns, but the first has "
+                f"{self.n_columns}. Give every chunk the same columns."
+            )
+        if names is None or theirs is None or names == theirs:
+            return block
+        if set(names) != set(theirs):
+            raise ValueError(
+                f"The chunk at row {start:,} has columns {listed(theirs)}, but the first has "
+                f"{listed(names)}. Give every chunk the same columns."
+            )
+        return block.rearranged(dict(enumerate(map(theirs.index, names))), names)
+
+    def numeric(self, column: int) -> bool:
+        return self._first.numeric(column)
+
+
+ONE_SHOT = (
+    "The data is an iterator, which can be read only once, but it is needed several times. "
+    "Pass a function that returns a fresh iterator: `chunks`, not `chunks()`."
+)
+
+
+def to_block(data: Data, stable: bool = True) -> Block:
+    """Wrap any kind of data that is in memory."""
+    if isinstance(data, np.ndarray):
+        return _from_array(data, stable)
+    if _is(data, "pandas", "DataFrame"):
+        return Columns(lambda c: _from_series(data.iloc[:, c]), len(data), data.columns.tolist())
+    if _is(data, "polars", "DataFrame"):
+        return Columns(lambda c: data.to_series(c).to_arrow(), data.height, data.columns)
+    if _is(data, "pyarrow", "Table") or _is(data, "pyarrow", "RecordBatch"):
+        return Columns(data.column, data.num_rows, data.schema.names)
+    if _is(data, "scipy.sparse", "sparray") or _is(data, "scipy.sparse", "spmatrix"):
+        check_matrix(data.shape, data.dtype, "sparse data")
+        return Sparse(data)
+    if isinstance(data, list | tuple):
+        return _from_array(_from_rows(data), stable)
+    if hasattr(data, "__array__"):
+        return _from_array(np.asarray(data), stable)
+    hint = " Call its collect() method first." if _is(data, "polars", "LazyFrame") else ""
+    raise TypeError(
+        f"Cannot read rows from {type(data).__name__}. Pass a 2-D array, nested lists, a data "
+        f"frame, a path, or a function that returns an iterator of chunks.{hint}"
+    )
+
+
+def _is(data: Data, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the user has not."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_array(array: Array, stable: bool) -> Block:
+    if type(array) is not np.ndarray and not (array.dtype.names or np.ma.is_masked(array)):
+        array = np.asarray(array)
+    if (names := array.dtype.names) and array.ndim == 1:
+        return Columns(lambda c: array[names[c]], len(array), names)
+    check_matrix(array.shape, array.dtype, "the data")
+    return Matrix(array, stable)
+
+
+def check_matrix(shape: tuple[int, ...], dtype: np.dtype[Any], where: str) -> None:
+    if dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported: {where} is {dtype}. "
+            "Give real and imaginary parts a column each."
+        )
+    if len(shape) == 2:
+        return
+    if shape == (0,):
+        check_shape((0, 0), where)
+    remedy = (
+        "with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row"
+        if len(shape) < 2
+        else "to one row per observation; to give chunks, pass a function that yields them"
+    )
+    raise ValueError(
+        f"Expected a 2-D array of rows and columns, but {where} is {len(shape)}-D, "
+        f"with shape {shape}. Reshape your data {remedy}."
+    )
+
+
+def _from_rows(rows: Sequence[Any]) -> Array:
+    try:
+        array = np.array(rows)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+        for row, length in enumerate(lengths):
+            if length != lengths[0]:
+                raise ValueError(
+                    f"The rows are ragged: row {row:,} has {length} values, but row 0 has "
+                    f"{lengths[0]}. Fill missing cells with None or NaN."
+                ) from None
+        return np.array(rows, dtype=object)
+    # Beside text, NumPy would turn numbers and NaN into text too.
+    return np.array(rows, dtype=object) if array.dtype.kind in "SU" else array
+
+
+def _from_series(series: Any) -> Any:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) or _is(dtype, "pandas", "SparseDtype"):
+        return series.to_numpy()
+    import pyarrow as pa
+
+    if dtype.name == "category":
+        values = np.asarray(dtype.categories)
+        if values.dtype.kind == "O" and dtype.categories.inferred_type != "string":
+            series = series.cat.rename_categories(str)  # intervals from `cut`, periods, mixtures
+    elif dtype.name.startswith(("period", "interval")):
+        series = series.astype("string")
+    return pa.array(series)

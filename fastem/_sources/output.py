@@ -1,0 +1,126 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import errno
+import gzip
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Give a temporary path that replaces `path` if the block succeeds, and is removed if not."""
+    target = _checked_target(path, inputs)
+    # The suffix stays last, for writers that go by it.
+    temporary = target.with_name(f".fastem-{os.urandom(6).hex()}{target.suffix}")
+    try:
+        temporary.touch(exist_ok=False)
+    except OSError as error:
+        raise _cannot_write(path, error) from None
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        if error.errno in _FULL and "TMPDIR" not in str(error):
+            raise _cannot_write(path, error) from None
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _checked_target(path: PathLike, inputs: Iterable[PathLike]) -> Path:
+    target = Path(path).expanduser().resolve()  # write through a link, as `open` would
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"Cannot write {path}: the folder {target.parent} does not exist. Create it first."
+        )
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Give a file's name.")
+    if target.exists():
+        if not target.is_file():
+            raise ValueError(f"Cannot write {path}: it is not an ordinary file.")
+        for source in inputs:
+            if os.path.exists(source) and target.samefile(source):
+                raise ValueError(
+                    f"Writing {path} would replace the input {source}. Choose another name."
+                )
+    return target
+
+
+def _cannot_write(path: PathLike, error: OSError) -> OSError:
+    cause = os.strerror(error.errno) if error.errno else error
+    remedy = "Free some disk space" if error.errno in _FULL else "Check the folder's permissions"
+    return OSError(
+        error.errno,
+        f"Cannot write {path}: {cause}. Nothing was replaced. {remedy}, or write elsewhere.",
+    )
+
+
+def write_table(path: PathLike, tables: Iterable[Any], inputs: Iterable[PathLike] = ()) -> None:
+    """Stream pyarrow tables to one Parquet, CSV or TSV file, chosen by the suffix of `path`."""
+    name = Path(path).name.lower()
+    delimiter = _DELIMITERS.get(Path(name.removesuffix(".gz")).suffix)
+    if delimiter is None and not name.endswith((".parquet", ".pq")):
+        raise ValueError(
+            f"Cannot tell what format to write {path} in. "
+            "End its name with .parquet, .csv, .tsv, .csv.gz or .tsv.gz."
+        )
+    with atomic(path, inputs) as temporary, ExitStack() as stack:
+        rest = iter(tables)
+        first = next(rest, None)
+        if first is None:
+            raise ValueError(f"There are no rows to write to {path}.")
+        sink: Any = stack.enter_context(temporary.open("wb"))
+        if name.endswith(".gz"):
+            sink = stack.enter_context(gzip.GzipFile("", "wb", 1, sink, mtime=0))
+        schema = first.schema
+        writer = stack.enter_context(_writer(sink, schema, delimiter))
+        for table in chain([first], rest):
+            writer.write_table(_conformed(table, schema, path))
+
+
+def _writer(sink: Any, schema: Any, delimiter: str | None) -> Any:
+    import pyarrow as pa
+
+    if len(set(schema.names)) < len(schema.names):
+        twice = next(name for name in schema.names if schema.names.count(name) > 1)
+        raise ValueError(f'The output would have two columns named "{twice}". Rename or drop one.')
+    if delimiter is None:
+        from pyarrow import parquet
+
+        # Scores never repeat, so trying a dictionary on them only costs time.
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        return parquet.ParquetWriter(sink, schema, use_dictionary=repeating)
+    from pyarrow import csv
+
+    for field in schema:
+        if pa.types.is_nested(field.type):
+            raise ValueError(f'CSV cannot hold column "{field.name}" ({field.type}). Use Parquet.')
+    return csv.CSVWriter(sink, schema, write_options=csv.WriteOptions(delimiter=delimiter))
+
+
+def _conformed(table: Any, schema: Any, path: PathLike) -> Any:
+    import pyarrow as pa
+
+    try:
+        return table if table.schema == schema else table.cast(schema)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        field = next(field for field in table.schema if field not in list(schema))
+        raise ValueError(
+            f'Cannot write {path}: column "{field.name}" changes type to {field.type} part way '
+            f"({error}). Give it one type in all the input."
+        ) from None
