@@ -1,0 +1,1 @@
+"""The asv suite (`suite`) and the side-by-side run against peers (`race`)."""

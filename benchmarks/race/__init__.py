@@ -1,0 +1,1 @@
+"""fastem beside its peers: `python -m benchmarks.race --help`."""

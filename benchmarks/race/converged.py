@@ -1,0 +1,37 @@
+"""Real data near convergence, where most responsibilities are negligible."""
+
+from functools import partial
+
+import numpy as np
+
+from .. import data
+from ..cases import CONVERGED, Real, Start
+from .contenders import EM
+from .gaussian import Library, iteration
+from .tables import FASTEST_PEER, Case, Measurement, Table, time_of
+
+
+def converged_start(case: Real, X: np.ndarray) -> Start:
+    """Made once by fastem and kept, so that every contender and every rerun starts alike."""
+    path = data.SCRATCH / f"start {case}.npz"
+    if not path.exists():
+        from fastem import GaussianMixture
+
+        model = GaussianMixture(case.k, tol=1e-3, max_iter=50, n_init=1, random_state=0).fit(X)
+        np.savez(path, model.weights_, model.means_, model.covariances_)
+    with np.load(path) as saved:
+        return Start("full", *saved.values())
+
+
+def near_convergence(library: Library, case: Real) -> Measurement:
+    X = case.rows()
+    start = converged_start(case, X)
+    return iteration(library, X, start, few=len(X) // 4)  # each component needs its rows
+
+
+CASES = [
+    Case(repr(case), {name: partial(near_convergence, em, case) for name, em in EM.items()}, 1e-4)
+    for case in CONVERGED
+]
+COLUMNS = FASTEST_PEER | {"prototype": time_of("prototype")}
+TABLES = [Table("Near convergence, per iteration", CASES, COLUMNS)]

@@ -1,0 +1,1 @@
+"""The asv suite. It needs only simulated data."""
