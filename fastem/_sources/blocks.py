@@ -29,6 +29,10 @@ class Block(ABC):
     def column(self, column: int) -> Any:
         """A whole column, as a NumPy or an Arrow array."""
 
+    def written(self, column: int) -> Any:
+        """A whole column as its source spells it."""
+        return self.column(column)
+
     def row_bytes(self, columns: Sequence[int]) -> int:
         """About how much memory it takes to convert one row of these columns."""
         return 8 * len(columns)
@@ -52,10 +56,9 @@ class Block(ABC):
 
     def vector(self, rows: slice, column: int) -> Array:
         """Part of one column, in any real dtype."""
-        values = self.column(column)[rows]
-        convert = cells.to_numbers if isinstance(values, np.ndarray) else _arrow().to_numbers
         try:
-            return convert(values)
+            values = self.column(column)[rows]
+            return (cells if isinstance(values, np.ndarray) else _arrow()).to_numbers(values)
         except cells.BadCell as bad:
             bad.column = column
             raise
@@ -72,10 +75,10 @@ class Block(ABC):
     def categories(self, rows: slice, columns: Sequence[int]) -> list[Coded]:
         coded = []
         for column in columns:
-            values = self.column(column)[rows]
-            encode = levels.encode if isinstance(values, np.ndarray) else _arrow().encode
             with cells.in_column(column):
-                coded.append(encode(values))
+                values = self.column(column)[rows]
+                coder = levels if isinstance(values, np.ndarray) else _arrow()
+                coded.append(coder.encode(values))
         return coded
 
     def counts(self, rows: slice, columns: Sequence[int], spare: Recycler) -> Any:
@@ -89,24 +92,36 @@ class Block(ABC):
         return csr_array((dense.take(cell), indices, starts.astype(np.int32)), shape=dense.shape)
 
     def kept(self, rows: slice, columns: Sequence[int], names: list[str]) -> Any:
-        return _arrow().to_table([self.column(column)[rows] for column in columns], names)
+        return _arrow().to_table([self.written(column)[rows] for column in columns], names)
 
     def rearranged(self, moved: Mapping[int, int], names: Sequence[str]) -> Block:
         """The same rows under other `names`, where column `c` is this block's `moved[c]`."""
-        return Columns(lambda column: self.column(moved[column]), self.size, names)
+        return Columns(
+            lambda c: self.column(moved[c]), self.size, names, lambda c: self.written(moved[c])
+        )
 
 
 class Columns(Block):
     """Columns that each have their own type, fetched when first wanted."""
 
-    def __init__(self, fetch: Callable[[int], Any], size: int, labels: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        fetch: Callable[[int], Any],
+        size: int,
+        labels: Sequence[Any],
+        written: Callable[[int], Any] | None = None,
+    ) -> None:
         self._fetch = cache(fetch)
+        self._written = written or self._fetch
         self.size, self.n_columns = size, len(labels)
         if all(isinstance(label, str) for label in labels):
             self.names = tuple(map(str, labels))
 
     def column(self, column: int) -> Any:
         return self._fetch(column)
+
+    def written(self, column: int) -> Any:
+        return self._written(column)
 
 
 class Matrix(Block):

@@ -29,7 +29,7 @@ class BadCell(Exception):
         value = value.item() if isinstance(value, np.number | np.bool_) else value
         shown = f'"{value}"' if isinstance(value, str) else str(value)
         super().__init__(f"{shown if len(shown) <= 60 else shown[:57] + '...'} {problem}")
-        self.row, self.column, self.kind = int(row), column, kind
+        self.row, self.value, self.column, self.kind = int(row), value, column, kind
 
 
 @contextmanager

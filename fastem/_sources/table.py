@@ -9,6 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastem._types import Array
 
 
@@ -24,7 +26,7 @@ class Request(NamedTuple):
 
     def as_numbers(self) -> list[int]:
         """Every column whose cells must be numbers."""
-        extra = [int(c) for c in (self.weights, self.labels) if isinstance(c, Integral)]
+        extra = [int(c) for c in (self.weights, self.labels) if isinstance(c, int | np.integer)]
         return [*self.numbers, *self.counts, *extra]
 
     def columns(self) -> list[int]:

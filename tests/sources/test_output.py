@@ -1,0 +1,50 @@
+import errno
+
+import pyarrow as pa
+import pytest
+
+from fastem._sources import atomic, write_table
+
+TABLE = pa.table({"id": ["007", 'a,"b"'], "score": [0.1, -1e-300]})
+
+
+@pytest.mark.parametrize("name", ["x.parquet", "x.csv", "x.tsv", "x.csv.gz"])
+def test_round_trip(read, tmp_path, name):
+    write_table(tmp_path / name, iter([TABLE, TABLE]))
+    got = read(tmp_path / name, numbers=[1], categories=[0])
+    assert got.categories == [TABLE["id"].to_pylist() * 2]
+    assert got.numbers[:, 0].tolist() == TABLE["score"].to_pylist() * 2
+    (tmp_path / "usual").touch()
+    assert (tmp_path / name).stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
+def test_a_failure_leaves_the_old_file(tmp_path, error):
+    def tables():
+        yield TABLE
+        raise error
+
+    path = tmp_path / "x.parquet"
+    path.write_text("old")
+    with pytest.raises(type(error), match="disk space" if error.args else None):
+        write_table(path, tables())
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_inputs_are_never_replaced(tmp_path):
+    source = tmp_path / "in.csv"
+    source.write_text("data")
+    (tmp_path / "soft.csv").symlink_to(source)
+    (tmp_path / "hard.csv").hardlink_to(source)
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="would replace the input"), atomic(path, [source]):
+            pass
+
+
+def test_a_bad_target_is_refused_before_reading(tmp_path):
+    tables = iter([TABLE])
+    with pytest.raises(ValueError, match=r"\.parquet"):
+        write_table(tmp_path / "x.xlsx", tables)
+    with pytest.raises(FileNotFoundError, match="folder"):
+        write_table(tmp_path / "absent" / "x.csv", tables)
+    assert list(tables) == [TABLE]
