@@ -19,6 +19,7 @@ from ..cases import Start
 from .timing import ran, refit
 
 Fit = Callable[[int], Start]
+Library = Callable[[np.ndarray, Start], Fit]
 SIDES = ["fastem", "scikit-learn"]
 
 
@@ -68,7 +69,7 @@ def prototype_em(X: np.ndarray, start: Start) -> Fit:
 def armadillo_library() -> ctypes.CDLL:
     source, built = Path(__file__).with_name("armadillo.cpp"), data.SCRATCH / "armadillo.so"
     if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
-        probe = ["g++", "-M", source]
+        probe = ["g++", "-M", str(source)]
         if not shutil.which("g++") or subprocess.run(probe, capture_output=True).returncode:
             raise ModuleNotFoundError("needs g++ and Armadillo's headers")
         flags = ["-O3", "-march=native", "-fopenmp", "-DARMA_NO_DEBUG", "-shared", "-fPIC"]
@@ -157,7 +158,7 @@ def gmmx_em(X: np.ndarray, start: Start) -> Fit:
     return fit
 
 
-EM = {
+EM: dict[str, Library] = {
     "fastem": fastem_em,
     "prototype": prototype_em,
     "scikit-learn": sklearn_em,

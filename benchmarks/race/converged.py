@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import data
 from ..cases import CONVERGED, Real, Start
-from .contenders import EM
-from .gaussian import Library, iteration
+from .contenders import EM, Library
+from .gaussian import iteration
 from .tables import FASTEST_PEER, Case, Measurement, Table, time_of
 
 

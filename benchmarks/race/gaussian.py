@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from ..cases import GAUSSIAN, TYPICAL, Blobs, Start
-from .contenders import EM, FLOAT32_EM, SIDES, Fit, fastem_em, sklearn_em, textbook
+from .contenders import EM, FLOAT32_EM, SIDES, Library, fastem_em, sklearn_em, textbook
 from .tables import FASTEST_PEER, Case, Measurement, Table, field, ratio, time_of, versus
 from .timing import best_time, per_iteration
 
-Library = Callable[[np.ndarray, Start], Fit]
 TOLERANCE = {"float64": 1e-6, "float32": 5e-3}
 
 

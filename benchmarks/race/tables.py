@@ -1,7 +1,7 @@
 """What a suite is made of, and how it is printed."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 Measurement = dict[str, Any]  # "seconds", often "score", and whatever a table's columns read
@@ -11,7 +11,7 @@ Column = Callable[[Results], Any]
 
 class Case(NamedTuple):
     name: str
-    contenders: dict[str, Callable[[], Measurement]]
+    contenders: Mapping[str, Callable[[], Measurement]]
     tolerance: float | None = None  # how far the contenders' scores may differ
 
 
@@ -94,7 +94,8 @@ def markdown(table: Table, cases: list[Case], stored: dict[str, Results]) -> str
     ]
     header = ["case", *table.columns]
     if table.worst_first:
-        rows.sort(key=lambda row: row[header.index(table.worst_first)] or 0)
+        position = header.index(table.worst_first)
+        rows.sort(key=lambda row: row[position] or 0)
     means = [
         statistics.geometric_mean(column) if all(isinstance(v, Ratio) for v in column) else None
         for column in list(zip(*rows))[1:]
