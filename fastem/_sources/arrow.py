@@ -59,7 +59,7 @@ def parse_numbers(text: Any) -> Any:
 def try_cast(column: Any, kind: Any) -> Any:
     try:
         return column.cast(kind)
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
@@ -93,7 +93,7 @@ def _carried(column: Any) -> Any:
         return column
     try:
         native = column.astype(column.dtype.newbyteorder("="))
-        carried = pa.array(native, from_pandas=column.dtype.kind == "O")
+        carried = pa.array(native, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # objects of several types
         return pa.array([None if cell is None else str(cell) for cell in column], pa.string())
     return carried.cast(pa.string()) if pa.types.is_null(carried.type) else carried

@@ -113,9 +113,7 @@ class Columns(Block):
     ) -> None:
         self._fetch = cache(fetch)
         self._written = written or self._fetch
-        self.size, self.n_columns = size, len(labels)
-        if all(isinstance(label, str) for label in labels):
-            self.names = tuple(map(str, labels))
+        self.size, self.n_columns, self.names = size, len(labels), names_of(labels)
 
     def column(self, column: int) -> Any:
         return self._fetch(column)
@@ -145,6 +143,9 @@ class Matrix(Block):
 
     def single(self, columns: Sequence[int]) -> bool:
         return self.array.dtype.type is np.float32
+
+    def row_bytes(self, columns: Sequence[int]) -> int:
+        return max(8, self.array.itemsize) * len(columns)
 
     def is_whole(self, columns: Sequence[int]) -> bool:
         return is_all(columns, self.n_columns)
@@ -206,6 +207,11 @@ class Sparse(Block):
         part.sum_duplicates()
         part.eliminate_zeros()
         return part
+
+
+def names_of(labels: Sequence[Any]) -> tuple[str, ...] | None:
+    """Columns have names only if all their labels are text."""
+    return tuple(map(str, labels)) if all(isinstance(label, str) for label in labels) else None
 
 
 def is_all(columns: Sequence[int], n_columns: int) -> bool:

@@ -100,7 +100,7 @@ def check_counts(counts: Any, columns: Sequence[int]) -> None:
 
 
 def to_weights(values: Array) -> Array:
-    weights = np.array(to_numbers(values), dtype=np.float64)
+    weights = np.ascontiguousarray(to_numbers(values), dtype=np.float64)
     if not 0 <= weights.min() <= weights.max() < np.inf:
         row = int(np.argmin((weights >= 0) & (weights < np.inf)))
         problem = "is not a valid weight. Weights must be finite, and not negative or missing."

@@ -137,7 +137,7 @@ class _Reading:
             return None
         if field not in self._given:
             with cells.in_column(source):
-                return check(block.vector(rows, source))
+                return check(block.vector(rows, source).copy())  # the block may be reused
         try:
             return check(self._given[field][start : start + rows.stop - rows.start])
         except cells.BadCell as bad:

@@ -37,7 +37,7 @@ class CsvFile(File):
         with self._open() as file:
             lines = list(islice(file, (options.skip_rows or 0) + 40))
             lines += file.readlines(_SAMPLE_CHARACTERS)[:_SAMPLE_LINES]
-            if any("\0" in line for line in lines[:2]):
+            if lines and lines[0].count("\0") > len(lines[0]) // 4:
                 raise UnicodeError("it holds zero bytes")
             layout = detect(path, lines, options)
         self._delimiter, self._skip, self.index = layout.delimiter, layout.skip, layout.unnamed
@@ -69,6 +69,7 @@ class CsvFile(File):
         totals, start = _Totals(), 0
         for text, last in self._runs(max(chunk_bytes // 4, 1 << 12)):
             if last and self._options.skip_footer is None:
+                text = self._without_empty_tail(text)
                 self._check_last_label(text)
             table = self._parse(text, columns, plain, start)
             if not table.num_rows:
@@ -207,6 +208,18 @@ class CsvFile(File):
                 f'"{self._ambiguous[column]}" may be a decimal mark or may group thousands. '
                 'Pass decimal="." or thousands=".".'
             )
+
+    def _without_empty_tail(self, text: str) -> str:
+        """Drop the rows of bare separators that spreadsheets leave under a table.
+
+        Where such rows also occur higher up, they are rows whose values are all missing.
+        """
+        mark = self._delimiter
+        end = len(text.rstrip(f"{mark}\r\n"))
+        tail = text[end:].splitlines()
+        if not any(tail[1:]) or re.search(rf"[\r\n]{re.escape(mark)}+[\r\n]", text[:end]):
+            return text
+        return text[:end] + tail[0] if end else ""
 
     def _check_last_label(self, text: str) -> None:
         text = text.rstrip(f" \t\r\n{self._delimiter}")

@@ -19,9 +19,14 @@ from typing import NamedTuple
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _SEPARATORS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # a separator that text does not hold
 # A number in any country's spelling, with any currency or percent sign.
 NUMBER_LIKE = re.compile(
-    r"[-+\u2212(]?[$€£]?\s?-?(?:\d+(?:[.,'\u2019\s]\d+)*\.?|[.,]\d+)(?:[eE][-+]?\d+)?\s?[%€)-]?"
+    r"""[-+\u2212(]? [$€£]? \s? -?
+    (?: (?: \d+ | \d{1,3} (?:[.,'\u2019\s]\d{2,3})* [.,'\u2019\s]\d{3} ) (?:[.,]\d*)?
+      | [.,]\d+ | inf | infinity )
+    (?:e[-+]?\d+)? \s? [%€)-]?""",
+    re.VERBOSE | re.IGNORECASE,
 )
 _DECIMAL_COMMA = re.compile(r"(?:^|(?<=[;\t|]))[-+\d. ]+,\d+(?=[;\t|]|\s*$)")
 
@@ -125,22 +130,22 @@ def is_numeric(cells: list[str]) -> bool:
 
 
 def _delimiter(path: Path, lines: list[str], options: CsvOptions) -> str:
-    lines = [line.rstrip("\r\n") for line in lines[:60] if line.strip()]
-    if "," in (options.decimal, options.thousands) and not all(
-        "," in line for line in lines if not NUMBER_LIKE.fullmatch(line)
-    ):
-        lines = [line.replace(",", "") if '"' not in line else line for line in lines]
+    unquoted = re.sub(r'"[^"]*"', "x", "".join(lines))
+    lines = [line for line in unquoted.splitlines() if line.strip()][:100] or [""]
+    if "," in (options.decimal, options.thousands) and all(map(NUMBER_LIKE.fullmatch, lines[1:])):
+        return "," if "," in lines[0] and not NUMBER_LIKE.fullmatch(lines[0]) else _ONE_COLUMN
     # Numbers with decimal commas would pass for more columns than the file has.
     lines = [_DECIMAL_COMMA.sub("0", line) if set(line) & set(";\t|") else line for line in lines]
-    common = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines)]
-    if len(common) > 1 and lines:
+    last = lines[len(lines) // 3 :]  # past any title
+    common = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in last) >= len(last)]
+    if len(common) > 1:
         return _sniff("\n".join(lines)) or common[0]
     if common:
         return common[0]
     cells = lines[-1].split(" ")
     if ".csv" not in path.suffixes and len(cells) > 1 and all(map(NUMBER_LIKE.fullmatch, cells)):
         return " "
-    return "\x1f"  # one column, in which no mark separates anything
+    return _ONE_COLUMN
 
 
 @lru_cache(maxsize=8)
@@ -210,6 +215,8 @@ def _is_header(
     cells = top.cells
     if len(cells) != len(columns):
         return not all(NUMBER_LIKE.fullmatch(cell) or cell in missing for cell in cells)
+    if not cells[0] and len(columns[0]) > 1 and _counts_from(0, columns[0]):
+        return True  # over an unnamed index
     if not any(numeric):
         known = [cell in column for cell, column in zip(cells, columns) if cell not in missing]
         if not any(known) or all(known):
@@ -222,7 +229,7 @@ def _is_header(
         if not numbers:
             return bool(over)
         if len(numbers) == len(over):
-            counting = numbers == [str(n) for n in range(len(numbers))]
+            counting = _counts_from(0, numbers)
             whole = all(cell.isdigit() for column in columns for cell in column[:50])
             if counting and len(numbers) > 1 and not whole:
                 return True  # as pandas names the columns of an array
@@ -232,6 +239,10 @@ def _is_header(
         f"{path}, line {top.start + 1}: cannot tell whether {', '.join(cells[:8])} are column "
         "names or data. Pass header=True or header=False, or skip_rows= if it is a title."
     )
+
+
+def _counts_from(first: int, cells: list[str]) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(cells, first))
 
 
 def _are_years(numbers: list[str], columns: list[list[str]]) -> bool:
@@ -248,8 +259,7 @@ def _aligned(path: Path, header: _Row, sample: list[list[str]], first_line: str)
     if len(names) == width - 1:
         if not sample[-1]:
             return [*names, ""]
-        counted = sample[0] == [str(row + 1) for row in range(len(sample[0]))]
-        if (counted and width > 2) or first_line.startswith('"'):  # R's row names
+        if (_counts_from(1, sample[0]) and width > 2) or first_line[0] == '"':  # R's row names
             return ["", *names]
     raise ValueError(
         f"{path}, line {header.start + 1}: the header has {len(names)} names, but the rows have "

@@ -159,6 +159,8 @@ class FileTable(BlockTable):
         if all(file.n_rows is not None for file in self._files):
             self.n_rows = sum(file.n_rows or 0 for file in self._files)
             check_shape((self.n_rows, self.n_columns), self.place())
+        for column in source.options.text:
+            self.position(column)  # a misspelt name is an error
         if source.columns is None:
             self._default = [c for c in range(self.n_columns) if c not in first.index]
         else:

@@ -25,7 +25,8 @@ def encode(values: Array) -> Coded:
         codes = np.full(len(values), -1)
         codes[present] = np.arange(len(present))
         return recode(codes, values.data[present])
-    if (narrow := encode_narrow(values[:, None])) is not None:
+    values = np.ascontiguousarray(values)
+    if values.dtype.kind in "biuf" and (narrow := encode_narrow(values[:, None])):
         return narrow[0]
     return recode(*_factorise(values))
 
@@ -33,8 +34,6 @@ def encode(values: Array) -> Coded:
 def encode_narrow(matrix: Array) -> list[Coded] | None:
     """Encode all columns by subtraction, if they hold a narrow range of whole numbers."""
     kind = matrix.dtype.kind
-    if kind not in "biuf":
-        return None
     low, high = matrix.min().item(), matrix.max().item()
     holes = low != low
     if holes:
@@ -89,13 +88,15 @@ def _factorise(values: Array) -> tuple[Array, Array]:
     if values.dtype.kind in "TV" or not values.itemsize:
         values = values.astype(object)
     width = next(width for width in (8, 4, 2, 1) if values.itemsize % width == 0)
-    words = np.frombuffer(values.tobytes(), f"u{width}").reshape(len(values), -1).T
+    if values.dtype.kind == "O":
+        words = np.frombuffer(values.tobytes(), f"u{width}")[None]
+    else:
+        words = np.ascontiguousarray(values[:, None].view(f"u{width}").T)
     keys = words[0] * _GOLDEN
     for word in words[1:]:
-        keys ^= keys >> np.uint64(32)
         keys += word
         keys *= _GOLDEN
-    bits = min(18, len(values).bit_length() + 2)
+    bits = min(16, len(values).bit_length() + 2)
     slots = (keys >> np.uint64(64 - bits)).view(np.int64)
     owners = np.full(1 << bits, -1, np.int32)
     owners[slots] = np.arange(len(values), dtype=np.int32)
@@ -117,7 +118,7 @@ def _levels(values: Array) -> tuple[Array, Array]:
     if not len(values):
         return _NO_LEVELS, _NO_LEVELS
     if kind in "Mm":
-        values = np.where(np.isnat(values), None, values.astype(str))  # type: ignore[call-overload]
+        values = values.astype(f"{kind}8[us]")  # the unit that Python's own types have
     if kind not in "biuf":
         return _object_levels(values.tolist())
     if kind == "u" and values.max() >= 2**63:
@@ -168,7 +169,9 @@ def _plain(row: int, cell: Any) -> str | bool | int | float | None:
         return float(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    if isinstance(cell, str | datetime.date | datetime.time | datetime.timedelta):
+    if isinstance(cell, datetime.date):
+        return str(cell).removesuffix(" 00:00:00")  # a day is one level in every format
+    if isinstance(cell, str | datetime.time | datetime.timedelta):
         return str(cell)
     if isinstance(cell, complex | np.complexfloating):
         raise BadCell(row, cell, COMPLEX)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem._sources.blocks import Block, Columns, Matrix, Sparse
+from fastem._sources.blocks import Block, Columns, Matrix, Sparse, names_of
 from fastem._sources.chunking import BlockTable, check_names, check_shape
 from fastem._sources.table import Chunk, Request, listed
 from fastem._types import Array, Data
@@ -112,7 +112,7 @@ def to_block(data: Data, stable: bool = True) -> Block:
     if isinstance(data, np.ndarray):
         return _from_array(data, stable)
     if _is(data, "pandas", "DataFrame"):
-        return Columns(lambda c: _from_series(data.iloc[:, c]), len(data), data.columns.tolist())
+        return _from_pandas(data)
     if _is(data, "polars", "DataFrame"):
         return Columns(lambda c: data.to_series(c).to_arrow(), data.height, data.columns)
     if _is(data, "pyarrow", "Table") or _is(data, "pyarrow", "RecordBatch"):
@@ -170,6 +170,10 @@ def _from_rows(rows: Sequence[Any]) -> Array:
     try:
         array = np.array(rows)
     except ValueError:
+        if getattr(rows[0], "ndim", 0) == 2:
+            raise ValueError(
+                "The data is a list of tables. Join them, or pass a function that yields them."
+            ) from None
         lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
         for row, length in enumerate(lengths):
             if length != lengths[0]:
@@ -182,6 +186,18 @@ def _from_rows(rows: Sequence[Any]) -> Array:
     return np.array(rows, dtype=object) if array.dtype.kind in "SU" else array
 
 
+def _from_pandas(frame: Any) -> Block:
+    labels = frame.columns.tolist()
+    # Fetching a column from pandas takes longer than copying a small frame whole.
+    if 0 < len(frame) * len(labels) <= 1 << 16:
+        dtype, *others = set(frame.dtypes.tolist())
+        if not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            matrix = Matrix(np.array(frame.to_numpy(), order="C"))
+            matrix.names = names_of(labels)
+            return matrix
+    return Columns(lambda c: _from_series(frame.iloc[:, c]), len(frame), labels)
+
+
 def _from_series(series: Any) -> Any:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) or _is(dtype, "pandas", "SparseDtype"):
@@ -189,8 +205,8 @@ def _from_series(series: Any) -> Any:
     import pyarrow as pa
 
     if dtype.name == "category":
-        values = np.asarray(dtype.categories)
-        if values.dtype.kind == "O" and dtype.categories.inferred_type != "string":
+        plain = ("string", "integer", "floating", "boolean", "empty")
+        if dtype.categories.inferred_type not in plain:
             series = series.cat.rename_categories(str)  # intervals from `cut`, periods, mixtures
     elif dtype.name.startswith(("period", "interval")):
         series = series.astype("string")

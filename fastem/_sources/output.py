@@ -12,6 +12,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from fastem._sources.shelf import SpillError
+
 PathLike: TypeAlias = str | os.PathLike[str]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -35,7 +37,7 @@ def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
             shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
-        if error.errno in _FULL and "TMPDIR" not in str(error):
+        if error.errno in _FULL and not isinstance(error, SpillError):
             raise _cannot_write(path, error) from None
         raise
     finally:
@@ -114,13 +116,19 @@ def _writer(sink: Any, schema: Any, delimiter: str | None) -> Any:
 
 
 def _conformed(table: Any, schema: Any, path: PathLike) -> Any:
-    import pyarrow as pa
+    """The table with the first table's types, provided that no value changes."""
+    from fastem._sources.arrow import try_cast
 
-    try:
-        return table if table.schema == schema else table.cast(schema)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        field = next(field for field in table.schema if field not in list(schema))
-        raise ValueError(
-            f'Cannot write {path}: column "{field.name}" changes type to {field.type} part way '
-            f"({error}). Give it one type in all the input."
-        ) from None
+    for position, (field, column) in enumerate(zip(schema, table.columns)):
+        if table.field(position) == field:
+            continue
+        cast = try_cast(column, field.type)
+        if cast is None or not (
+            column.null_count == len(column) or try_cast(cast, column.type) == column
+        ):
+            raise ValueError(
+                f'Cannot write {path}: column "{field.name}" changes from {field.type} to '
+                f"{column.type} part way. Give it one type in all the input."
+            )
+        table = table.set_column(position, field, cast)
+    return table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Generator, Iterable
 from queue import SimpleQueue
@@ -44,5 +45,5 @@ def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
             yield item
     finally:
         orders.put(False)
-        if thread.is_alive() and thread is not threading.current_thread():
+        if not sys.is_finalizing() and thread.is_alive() and thread != threading.current_thread():
             thread.join(timeout=5)  # a stuck read must not swallow Ctrl-C

@@ -22,6 +22,10 @@ T = TypeVar("T")
 _ALIGNMENT = 64
 
 
+class SpillError(OSError):
+    """The temporary file could not be written."""
+
+
 class Shelf(Generic[T]):
     """Items that are made once, when first wanted, and replayed on every later iteration."""
 
@@ -111,7 +115,7 @@ class _Spill:
                     while part.nbytes:
                         part = part[self._file.write(part) :]
         except OSError as error:
-            raise OSError(
+            raise SpillError(
                 error.errno,
                 f"The decoded rows do not fit in memory, and writing them to {self._folder} failed "
                 f"after {self._end / 1e6:,.0f} MB: {error.strerror}. Free some disk space, "

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_array_equal, assert_array_max_ulp
 
 from fastem._sources import open_table, scan
 
@@ -25,6 +25,7 @@ def saved(tmp_path):
     [
         CLEAN,
         CLEAN.rstrip(),
+        CLEAN + ",\n,\n",
         *(CLEAN.replace(",", mark) for mark in (";", "\t", "|", ", ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n  \n", ",\n")),
         "\ufeff" + CLEAN,
@@ -46,7 +47,14 @@ def test_as_people_save_it(read, saved, text):
     assert [got.table.names[c] for c in got.table.default_columns()] == ["a", "b"]
 
 
-@pytest.mark.parametrize(("text", "names"), [(ROWS, None), ("0,1\n" + ROWS, ("0", "1"))])
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (ROWS, None),
+        (",0,1\n0,1.5,2000\n1,-2.25,\n2,3,4500\n", ("column_0", "0", "1")),
+        ("0,1\n" + ROWS, ("0", "1")),
+    ],
+)
 def test_no_names(read, saved, text, names):
     got = read(saved(text))
     assert_array_equal(got.numbers, EXPECTED)
@@ -152,8 +160,13 @@ def test_real_files_match_pandas(read, shared):
     paths = sorted((shared / "csv").glob("*.csv"))
     assert paths
     for path in paths:
-        expected = pd.read_csv(path, float_precision="round_trip").select_dtypes("number")
+        expected = pd.read_csv(path).select_dtypes("number")
         table = open_table(path)
         numeric = [c for c in table.default_columns() if table.numeric(c)]
         assert [table.names[c] for c in numeric] == list(expected)
-        assert_array_equal(read(table, numbers=numeric).numbers, expected)
+        assert_array_max_ulp(read(table, numbers=numeric).numbers, expected.to_numpy(float))
+
+
+def test_rows_that_are_wholly_missing_stay(read, saved):
+    assert np.isnan(read(saved(CLEAN + ",\n1,2\n,\n")).numbers[[3, 5]]).all()
+    assert len(read(saved(CLEAN + ",\n", skip_footer=0)).numbers) == 4

@@ -113,3 +113,11 @@ def test_flights_match_pandas(read, shared):
     got = read(path, numbers=[position("arr_delay")], categories=[position("tailnum")])
     assert_array_equal(got.numbers[:, 0], frame["arr_delay"])
     assert got.categories[0] == frame["tailnum"].to_numpy(object, na_value=None).tolist()
+
+
+@pytest.mark.parametrize("name", ["records.npy", "x.parquet", "x.csv"])
+def test_a_day_is_the_same_level_in_every_format(read, tmp_path, name):
+    frame = pd.DataFrame({"day": pd.to_datetime(["2020-01-02", None]), "n": [1, 2]})
+    WRITERS[name](frame, tmp_path / name)
+    table = open_table(tmp_path / name)
+    assert read(table, categories=[table.position("day")]).categories == [["2020-01-02", None]]

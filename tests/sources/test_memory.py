@@ -25,6 +25,7 @@ KINDS = {
     "structured": FRAME.to_records(index=False),
     "lists": X.tolist(),
     "pandas": FRAME,
+    "mixed": FRAME.astype({"b": "int16"}),
     "nullable": FRAME.astype("Int64"),
     "categorical": FRAME.astype("category"),
     "polars": pl.from_pandas(FRAME),

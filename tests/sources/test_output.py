@@ -48,3 +48,12 @@ def test_a_bad_target_is_refused_before_reading(tmp_path):
     with pytest.raises(FileNotFoundError, match="folder"):
         write_table(tmp_path / "absent" / "x.csv", tables)
     assert list(tables) == [TABLE]
+
+
+def test_types_are_unified_only_without_loss(read, tmp_path):
+    path, first = tmp_path / "x.parquet", pa.table({"id": [1]})
+    write_table(path, [first, pa.table({"id": [2.0, None]})])
+    assert read(path, categories=[0]).categories == [[1, 2, None]]
+    for later in (["007"], [1.5], [[1]]):
+        with pytest.raises(ValueError, match='"id" changes from int64'):
+            write_table(path, [first, pa.table({"id": later})])
