@@ -8,6 +8,7 @@ import importlib
 import inspect
 import os
 import pkgutil
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -43,6 +44,9 @@ def rehearse(kind: type, parameters: tuple) -> None:
 
 
 def main() -> int:
+    subprocess.run(
+        [sys.executable, "-m", "asv", "check", "-E", "existing"], cwd=data.ROOT, check=True
+    )
     warnings.simplefilter("ignore")
     os.environ["MPLBACKEND"] = "agg"
     os.environ["PYTHONPATH"] = str(data.ROOT)  # for the child processes, which start elsewhere

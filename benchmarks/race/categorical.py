@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import data
 from ..cases import LATENT_CLASS, Items
-from .tables import Case, Measurement, Ratio, Table, time_of, versus
+from .tables import Case, Measurement, Ratio, Table, took, versus
 from .timing import best_time, per_iteration, refit
 
 Profiles = list[np.ndarray]
@@ -179,7 +179,7 @@ TABLES = [
     Table(
         "Mixture against its parts, per iteration",
         [MIXED],
-        {name: time_of(name) for name in MIXED.contenders}
+        {name: took(name) for name in MIXED.contenders}
         | {"cost": lambda r: Ratio(r["fastem"]["seconds"] / sum(r[p]["seconds"] for p in PARTS))},
     ),
 ]

@@ -8,7 +8,7 @@ from .. import data
 from ..cases import CONVERGED, Real, Start
 from .contenders import EM, Library
 from .gaussian import iteration
-from .tables import FASTEST_PEER, Case, Measurement, Table, time_of
+from .tables import FASTEST_PEER, Case, Measurement, Table, took
 
 
 def converged_start(case: Real, X: np.ndarray) -> Start:
@@ -33,5 +33,5 @@ CASES = [
     Case(repr(case), {name: partial(near_convergence, em, case) for name, em in EM.items()}, 1e-4)
     for case in CONVERGED
 ]
-COLUMNS = FASTEST_PEER | {"prototype": time_of("prototype")}
+COLUMNS = FASTEST_PEER | {"prototype": took("prototype")}
 TABLES = [Table("Near convergence, per iteration", CASES, COLUMNS)]

@@ -10,7 +10,7 @@ from .. import data
 from ..cases import COVARIANCES, REAL, Real
 from . import optima
 from .contenders import SIDES, estimator
-from .tables import Case, Measurement, Table, field, time_of, versus
+from .tables import Case, Measurement, Table, field, took, versus
 from .timing import timed
 
 CANDIDATES = {"n_components": range(1, 10), "covariance_type": COVARIANCES}
@@ -84,12 +84,12 @@ TABLES = [
     Table(
         "One pass of online EM, 10,000 rows at a time",
         [Case("partial_fit, 10M x 6, k=5", {"fastem": online})],
-        {"time": time_of("fastem"), "behind the batch fit, per row": field("fastem", "gap", ".1e")},
+        {"time": took("fastem"), "behind the batch fit, per row": field("fastem", "gap", ".1e")},
     ),
     Table(
         "Passes of a default fit; the time includes making the rows",
         [Case("chunk function, 100M x 8 well separated, k=16", {"fastem": passes})],
-        {"time": time_of("fastem")} | {k: field("fastem", k) for k in ("passes", "converged")},
+        {"time": took("fastem")} | {k: field("fastem", k) for k in ("passes", "converged")},
     ),
     *optima.TABLES,
 ]

@@ -5,7 +5,7 @@ from functools import cache, partial
 from .. import data
 from ..cases import MCLUST, TYPICAL, Blobs
 from .contenders import fastem_em, textbook
-from .tables import Case, Measurement, Table, cost, field, time_of
+from .tables import Case, Measurement, Table, cost, field, took
 from .timing import best_time, peak_megabytes, per_iteration, timed
 
 PLAIN = "fastem, plain"
@@ -61,7 +61,7 @@ TABLES = [
             for rows in (10_000, 100_000, 400_000)
         ],
         {
-            "time": time_of("fastem"),
+            "time": took("fastem"),
             "data, MB": field("fastem", "data", ".0f"),
             "peak of the process, MB": field("fastem", "megabytes", ".0f"),
         },

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..cases import GAUSSIAN, TYPICAL, Blobs, Start
 from .contenders import EM, FLOAT32_EM, SIDES, Library, fastem_em, sklearn_em, textbook
-from .tables import FASTEST_PEER, Case, Measurement, Table, field, ratio, time_of, versus
+from .tables import FASTEST_PEER, Case, Measurement, Table, field, ratio, took, versus
 from .timing import best_time, per_iteration
 
 TOLERANCE = {"float64": 1e-6, "float32": 5e-3}
@@ -89,7 +89,7 @@ TABLES = [
         TWELVE,
         FASTEST_PEER
         | {
-            "prototype": time_of("prototype"),
+            "prototype": took("prototype"),
             "speed-up on prototype": ratio("prototype", "fastem"),
             "matrix multiply, GFLOP/s": field("fastem", "gflops", ".0f"),
             "share of it": field("fastem", "share", ".0%"),
@@ -99,6 +99,6 @@ TABLES = [
     Table(
         "Threads, per iteration",
         [THREADS],
-        {"1 thread": time_of(ONE), "2 threads": time_of(TWO), "speed-up": ratio(ONE, TWO)},
+        {"1 thread": took(ONE), "2 threads": took(TWO), "speed-up": ratio(ONE, TWO)},
     ),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from .. import data
 from ..cases import REAL, Real, Start
 from .contenders import estimator
-from .tables import Case, Measurement, Table, field, ratio, time_of
+from .tables import Case, Measurement, Table, field, ratio, took
 from .timing import timed
 
 
@@ -65,7 +65,7 @@ TABLES = [
             Case(f"known optima: {section}", {"fastem": partial(known_optima, section)})
             for section in ("gaussian", "latent_class")
         ],
-        {"median time": time_of("fastem")} | {k: field("fastem", k) for k in ("reached", "missed")},
+        {"median time": took("fastem")} | {k: field("fastem", k) for k in ("reached", "missed")},
     ),
     Table(
         "Passes to within 1e-5 per row of the optimum, from one start, on up to 10,000 rows",

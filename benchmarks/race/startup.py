@@ -7,7 +7,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 from ..cases import FIRST_ROWS, first_fit
-from .tables import Case, Measurement, Table, cost, field, time_of
+from .tables import Case, Measurement, Table, cost, field, took
 from .timing import PATIENCE, best_time, timed
 
 
@@ -38,7 +38,7 @@ TABLES = [
         "The first fit ever",
         [Case(f"cold: {name}", {"fastem": partial(cold, first_fit(name))}) for name in FIRST_ROWS],
         {
-            "process": time_of("fastem"),
+            "process": took("fastem"),
             "compiling, s": field("fastem", "compiling", ".1f"),
             "says so": field("fastem", "says so"),
         },

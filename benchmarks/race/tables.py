@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
     return f"{cell(float(seconds * scale))} {unit}"
 
 
-def time_of(contender: str) -> Column:
+def took(contender: str) -> Column:
     return lambda results: duration(results[contender]["seconds"])
 
 
@@ -58,18 +58,18 @@ def ratio(above: str, below: str, key: str = "seconds") -> Column:
 
 
 def versus(peer: str) -> dict[str, Column]:
-    return {peer: time_of(peer), "fastem": time_of("fastem"), "speed-up": ratio(peer, "fastem")}
+    return {peer: took(peer), "fastem": took("fastem"), "speed-up": ratio(peer, "fastem")}
 
 
 def cost(baseline: str) -> dict[str, Column]:
-    times = {"baseline": time_of(baseline), "fastem": time_of("fastem")}
+    times = {"baseline": took(baseline), "fastem": took("fastem")}
     return times | {"cost": ratio("fastem", baseline)}
 
 
 FASTEST_PEER: dict[str, Column] = {
-    "scikit-learn": time_of("scikit-learn"),
-    "fastest peer": lambda r: f"{time_of(fastest_peer(r))(r)} {fastest_peer(r)}",
-    "fastem": time_of("fastem"),
+    "scikit-learn": took("scikit-learn"),
+    "fastest peer": lambda r: f"{took(fastest_peer(r))(r)} {fastest_peer(r)}",
+    "fastem": took("fastem"),
     "speed-up": lambda r: ratio(fastest_peer(r), "fastem")(r),
 }
 
