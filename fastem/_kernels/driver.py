@@ -1,0 +1,210 @@
+"""The tile driver: the one loop over rows, for every family and for fitting and prediction.
+
+    rows -> tile: log densities -> log-sum-exp -> statistics (or one result for each row)
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem._kernels import logsumexp as lse
+from fastem._kernels.runtime.closure import call
+from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.runtime.threads import claim, launch
+from fastem._kernels.simd import add_totals, if_greater, load, store, width, zeros
+from fastem._kernels.simd.target import aligned_empty, lanes_of, round_up
+from fastem._kernels.tile import BITS, GRAIN, Steps, Tile, Workspace, frozen
+from fastem._types import Array
+
+TOP, SCORE, ENTROPY, FAR, COUNTS = range(5)
+"""The first cells of a model's sums. The first three are weighted, and in bits; the entropy is
+summed only in a pass that takes no statistics."""
+
+NO_FLOATS, NO_INTEGERS, NO_TABLE = np.empty(0), np.empty(0, np.int64), np.empty((0, 0))
+
+# Responsibilities below these powers of two are lost in rounding, so fitting counts them as zero.
+_NEGLIGIBLE = {4: -30.0, 8: -60.0}
+_SMALLEST = {4: -100.0, 8: -1000.0}  # prediction stops only short of denormals
+
+
+class _Job(NamedTuple):
+    n_rows: int
+    lanes: int
+    cutoff: float
+    constants: Array  # (models, components): log weights and normalising constants, in bits
+    densities: Array  # addresses of steps
+    weights: Array  # empty if all are 1
+    weight_scale: float
+    labels: Array  # empty if none is known
+    rows: Array  # the rest is scratch, indexed by worker
+    joint: Array
+    tile_weights: Array
+    notes: Array
+
+
+def _job(
+    space: Workspace,
+    n_rows: int,
+    constants: Array,
+    steps: list[Steps],
+    cutoffs: dict[int, float],
+    weights: Array | None = None,
+    weight_scale: float = 1.0,
+    labels: Array | None = None,
+) -> _Job:
+    height = round_up(constants.shape[1], lanes_of(space.dtype))
+    return _Job(
+        n_rows,
+        space.lanes,
+        cutoffs[space.dtype.itemsize],
+        constants,
+        np.array([closure.address for part in steps for closure in part.densities], np.int64),
+        frozen(NO_FLOATS if weights is None else weights),
+        weight_scale,
+        frozen(NO_INTEGERS if labels is None else labels),
+        space.indices(),
+        space.scratch(height),
+        space.scratch(1),
+        space.scratch(lse.N_NOTES),
+    )
+
+
+@leaf
+def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: Array) -> Tile:
+    """The tile that starts at row `start`, with its log joint densities."""
+    joint, n_components = job.joint[worker], job.constants.shape[1]
+    zero, size = zeros(joint, 1, GRAIN), min(job.lanes, stop - start)
+    rows = job.rows[worker][: -(-size // width(zero)) * width(zero)]
+    for t in range(len(rows)):
+        rows[t] = start + min(t, size - 1)
+    for k in range(n_components):
+        constant = zero + job.constants[model, k]
+        for t in range(0, len(rows), width(zero)):
+            store(joint, k, t, constant)
+    first = np.int64(0)
+    tile = Tile(worker, model, first, n_components, size, rows, joint, job.tile_weights[worker], sums)
+    for address in job.densities:
+        call(address, (tile,))
+    return tile
+
+
+@leaf
+def _apply_weights_and_labels(job: _Job, tile: Tile) -> None:
+    for t in range(len(tile.rows)):
+        tile.weights[0, t] = t < tile.size
+    weights, labels = job.weights[tile.rows[0] :], job.labels[tile.rows[0] :]
+    for t in range(min(tile.size, len(weights))):
+        tile.weights[0, t] = weights[t] * job.weight_scale
+    for t in range(min(tile.size, len(labels))):
+        if labels[t] >= 0:
+            for k in range(tile.last):
+                if k != labels[t]:
+                    tile.joint[k, t] = -np.inf
+
+
+@leaf
+def _add_notes(tile: Tile, notes: Array, far: float) -> None:
+    totals, n_far = zeros(notes, 2, 1), zeros(notes, 1, 1)
+    for t in range(0, len(tile.rows), width(n_far)):
+        weights = load(tile.weights, 0, t, 1, 1)
+        totals += if_greater(weights, 0.0, load(notes, lse.TOP, t, 2, 1), 0.0) * weights
+        n_far += if_greater(load(notes, lse.TOP, t, 1, 1), far, 0.0, 1.0)
+    add_totals(tile.sums, TOP, totals)
+    add_totals(tile.sums, FAR, n_far)
+
+
+@step
+def _sum_blocks(
+    job: _Job, statistics: Array, hard: bool, far: float, block_rows: int, out: Array,
+    counter: Array, worker: int,
+) -> None:  # fmt: skip
+    n_blocks, n_models, n_sums = out.shape
+    notes = job.notes[worker]
+    task = claim(counter)
+    while task < n_blocks * n_models:
+        block, model = divmod(task, n_models)
+        sums, stop = out[block, model], min((block + 1) * block_rows, job.n_rows)
+        for cell in range(n_sums):
+            sums[cell] = 0.0
+        for start in range(block * block_rows, stop, job.lanes):
+            tile = _densities(job, worker, model, start, stop, sums)
+            _apply_weights_and_labels(job, tile)
+            if hard:
+                lse.harden(tile, notes)
+            else:
+                lse.soften(tile, notes, job.cutoff)
+            _add_notes(tile, notes, far)
+            if not len(statistics):
+                sums[ENTROPY] += lse.entropy(tile, notes)
+            lse.weigh(tile, notes, COUNTS)
+            for address in statistics:
+                call(address, (tile,))
+        task = claim(counter)
+
+
+def block_sums(
+    space: Workspace,
+    steps: list[Steps],
+    constants: Array,
+    *,
+    n_rows: int,
+    weights: Array | None,
+    weight_scale: float,
+    labels: Array | None,
+    block_rows: int,
+    n_sums: int,
+    hard: bool,
+    far: float,
+) -> Array:
+    """One fused E step: (blocks, models, sums).
+
+    Cell FAR counts the lanes whose likeliest component has a density below `far` bits.
+    """
+    job = _job(space, n_rows, constants, steps, _NEGLIGIBLE, weights, weight_scale, labels)
+    statistics = np.array([c.address for part in steps for c in part.statistics], np.int64)
+    out = aligned_empty((-(-n_rows // block_rows), len(constants), n_sums))
+    launch(_sum_blocks, (job, statistics, hard, far, block_rows, out), space.n_workers)
+    return out
+
+
+@step
+def _predict_tiles(
+    job: _Job, base: float, scores: Array, labels: Array, posterior: Array,
+    counter: Array, worker: int,
+) -> None:  # fmt: skip
+    notes = job.notes[worker]
+    start = claim(counter) * job.lanes
+    while start < job.n_rows:
+        tile = _densities(job, worker, np.int64(0), start, job.n_rows, scores)
+        if len(labels):
+            lse.find_best(tile, notes)
+            tile_labels = labels[start:]
+            for t in range(tile.size):
+                tile_labels[t] = notes[lse.BEST, t]
+        if len(posterior) or not len(labels):
+            lse.soften(tile, notes, job.cutoff)
+        tile_scores = scores[start:]
+        for t in range(tile.size):
+            tile_scores[t] = notes[lse.SCORE, t] / BITS + base
+        for t in range(tile.size if posterior.size else 0):
+            for k in range(tile.last):
+                posterior[start + t, k] = tile.joint[k, t] * notes[lse.SHARE, t]
+        start = claim(counter) * job.lanes
+
+
+def predict_rows(
+    space: Workspace,
+    steps: list[Steps],
+    constants: Array,
+    base: float,
+    scores: Array,
+    labels: Array = NO_INTEGERS,
+    posterior: Array = NO_TABLE,
+) -> None:
+    """Fill the outputs that are not empty, for one model whose `constants` lack `base` nats.
+
+    Labels alone need no `exp`; `scores` then get the likeliest component's joint density. A
+    `posterior` with rows but no columns asks for true scores beside the labels.
+    """
+    job = _job(space, len(scores), constants, steps, _SMALLEST)
+    launch(_predict_tiles, (job, base, scores, labels, posterior), space.n_workers)

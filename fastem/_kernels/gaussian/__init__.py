@@ -1,0 +1,1 @@
+"""Tile steps, factorisation and seeding for Gaussian columns."""

@@ -1,0 +1,52 @@
+"""Tile steps for diagonal covariance matrices."""
+
+from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.simd import add_totals, load, spread, store, width, zeros
+from fastem._kernels.simd.target import REGISTERS
+from fastem._kernels.tile import Tile
+from fastem._types import Array
+
+_PANEL = 4
+_WIDE = 8 if REGISTERS >= 32 else 4
+
+
+@step
+def densities(terms: Array, columns: Array, tile: Tile) -> None:
+    """`terms` is (models, k, 3, d): rounded means, scales, and the scaled error of the rounding."""
+    x = columns[tile.worker]
+    for t in range(0, len(tile.rows), width(zeros(x, 1, _WIDE))):
+        for k in range(tile.first, tile.last):
+            term, joint = terms[tile.model, k], load(tile.joint, k, t, 1, _WIDE)
+            for j in range(term.shape[1]):
+                z = load(x, j, t, 1, _WIDE) - spread(term, 0, j, 1)
+                y = z * spread(term, 1, j, 1) + spread(term, 2, j, 1)
+                joint = joint - y * y
+            store(tile.joint, k, t, joint)
+
+
+@leaf
+def _add_panel(
+    x: Array, j: int, panel: tuple[int, ...], centre: Array, k: int, at: int, tile: Tile
+) -> None:
+    mean = spread(centre, 0, j, panel)
+    first = second = zeros(x, panel, 1)
+    for t in range(0, tile.size, width(first)):
+        z = load(x, j, t, panel, 1) - mean
+        share = z * load(tile.joint, k, t, 1, 1)
+        first += share
+        second += share * z
+    add_totals(tile.sums, at + j, first)
+    add_totals(tile.sums, at + j + centre.shape[1], second)
+
+
+@step
+def statistics(centres: Array, at: int, columns: Array, tile: Tile) -> None:
+    """Add (k, 2, d) first and second moments about `centres[model, k, 0]`, from cell `at`."""
+    x, d = columns[tile.worker], centres.shape[3]
+    whole = d - d % _PANEL
+    for j in range(0, whole, _PANEL):
+        for k in range(tile.first, tile.last):
+            _add_panel(x, j, (0, 0, 0, 0), centres[tile.model, k], k, at + 2 * d * k, tile)
+    for j in range(whole, d):
+        for k in range(tile.first, tile.last):
+            _add_panel(x, j, (0,), centres[tile.model, k], k, at + 2 * d * k, tile)

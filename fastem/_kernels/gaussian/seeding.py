@@ -1,0 +1,62 @@
+"""Greedy k-means++: each seed is the best of a few rows drawn by squared distance."""
+
+import numpy as np
+
+from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.runtime.threads import claim, launch, workers_for
+from fastem._kernels.simd import if_greater, load, store, total, width, zeros
+from fastem._kernels.simd.target import aligned_zeros, lanes_of, round_up
+from fastem._types import Array
+
+_WEIGHTS, _NEAREST, _TRIAL = range(3)
+
+
+@leaf
+def _potential(x: Array, seed: int, work: Array, target: int) -> float:
+    """Put in `work[target]` each row's weighted squared distance, once `seed` is a seed too."""
+    potential = zeros(x, 1, 1)
+    for t in range(0, x.shape[1], width(potential)):
+        distance = zeros(x, 1, 1)
+        for j in range(len(x)):
+            z = load(x, j, t, 1, 1) - x[j, seed]
+            distance += z * z
+        distance, nearest = distance * load(work, _WEIGHTS, t, 1, 1), load(work, _NEAREST, t, 1, 1)
+        distance = if_greater(nearest, distance, distance, nearest)
+        store(work, target, t, distance)
+        potential += distance
+    return total(potential)  # type: ignore[no-any-return]
+
+
+@leaf
+def _draw(masses: Array, quantile: float) -> int:
+    for row in range(len(masses)):
+        quantile -= masses[row]
+        if quantile < 0:
+            return row
+    return 0
+
+
+@step
+def _choose(x: Array, draws: Array, seeds: Array, scratch: Array, counter: Array, worker: int) -> None:
+    work, start = scratch[worker], claim(counter)
+    while start < len(seeds):
+        for t in range(x.shape[1]):
+            work[_NEAREST, t] = np.inf
+        for k in range(1, seeds.shape[1]):
+            mass, least = _potential(x, seeds[start, k - 1], work, np.int64(_NEAREST)), np.inf
+            for quantile in draws[start, k]:
+                row = _draw(work[_NEAREST], quantile * mass)
+                potential = _potential(x, row, work, np.int64(_TRIAL))
+                if potential < least:
+                    seeds[start, k], least = row, potential
+        start = claim(counter)
+
+
+def spread_seeds(points: Array, weights: Array, seeds: Array, draws: Array, n_threads: int) -> None:
+    """Choose rows of `points` for `seeds[:, 1:]`, using uniform `draws` of (starts, k, trials)."""
+    n, d = points.shape
+    workers = workers_for(len(seeds), draws.size * points.size, n_threads)
+    x = aligned_zeros((d, round_up(n, lanes_of(np.float64))))
+    scratch = aligned_zeros((workers, 3, x.shape[1]))
+    x[:, :n], scratch[:, _WEIGHTS, :n] = points.T, weights
+    launch(_choose, (x, draws, seeds, scratch), workers)

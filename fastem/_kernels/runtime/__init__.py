@@ -1,0 +1,1 @@
+"""How kernels are compiled, cached, joined together and spread over threads."""

@@ -1,0 +1,106 @@
+"""Spreading a step over threads, without harming the program that hosts us.
+
+Workers run under Numba's `prange` where a launch is safe, and on Python threads where it is not.
+Steps claim their tasks from a shared counter, so the two give the same bits.
+"""
+
+import functools
+import multiprocessing
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import joblib
+import numba
+import numpy as np
+from numba import prange, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from fastem._kernels.runtime.closure import Closure, fails
+from fastem._kernels.runtime.jit import kernel, parallel
+from fastem._types import Array
+
+_WORTH_A_THREAD = 2e5  # operations; waking a thread costs about as much
+_forked = False
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+    global_compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=lambda: _after_fork(),
+    )
+
+
+@functools.cache
+def usable_cores() -> int:
+    """The cores we may use, within CPU quotas and `NUMBA_NUM_THREADS`."""
+    return int(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS))
+
+
+def workers_for(n_tasks: int, operations: float, n_threads: int) -> int:
+    return max(1, min(n_threads, n_tasks, int(operations / _WORTH_A_THREAD)))
+
+
+@intrinsic
+def claim(_: Any, counter: Any) -> Any:
+    """Take the next task's number from a counter that all workers share."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        cell = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", cell, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(counter), codegen
+
+
+@kernel
+def _run_one(address: int, worker: int) -> bool:
+    return fails(address, (worker,))  # type: ignore[no-any-return]
+
+
+@parallel
+def _run_all(address: int, failed: Array) -> None:
+    for worker in prange(len(failed)):
+        failed[worker] = fails(address, (np.int64(worker),))
+
+
+@functools.cache
+def _threading_layer() -> str:
+    """Start Numba's threads. Doing so fixes the host's start method, so unfix it again."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    numba.get_num_threads()
+    multiprocessing.set_start_method(method, force=True)
+    return str(numba.threading_layer())
+
+
+def _may_launch() -> bool:
+    """GNU OpenMP kills a forked child, and `workqueue` aborts when two threads launch at once."""
+    if _forked or multiprocessing.parent_process() is not None:
+        return False
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    return _threading_layer() != "workqueue" or threading.active_count() == 1
+
+
+def launch(function: Any, arguments: tuple[Any, ...], n_workers: int) -> None:
+    """Run the step `function(*arguments, counter, worker)` once on each worker."""
+    closure = Closure(function, (*arguments, np.zeros(1, np.int64)), (0,))
+    if n_workers == 1:
+        failed = _run_one(closure.address, 0)
+    elif _may_launch():
+        _run_all(closure.address, flags := np.zeros(n_workers, bool))
+        failed = flags.any()
+    else:
+        with ThreadPoolExecutor(n_workers) as pool:
+            failed = any(list(pool.map(lambda w: _run_one(closure.address, w), range(n_workers))))
+    if failed:
+        raise IndexError(f"{function.__name__} went out of bounds")

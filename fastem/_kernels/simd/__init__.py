@@ -1,0 +1,35 @@
+"""Explicit SIMD for Numba, on LLVM's portable vector types."""
+
+from fastem._kernels.simd.functions import exp2, log2
+from fastem._kernels.simd.memory import (
+    accumulate,
+    add_totals,
+    add_triangular,
+    load,
+    load_turned,
+    spread,
+    store,
+    total,
+    zeros,
+)
+from fastem._kernels.simd.vectors import flip, if_equal, if_greater, lower, sum_rows, width
+
+__all__ = [
+    "accumulate",
+    "add_totals",
+    "add_triangular",
+    "exp2",
+    "flip",
+    "if_equal",
+    "if_greater",
+    "load",
+    "load_turned",
+    "log2",
+    "lower",
+    "spread",
+    "store",
+    "sum_rows",
+    "total",
+    "width",
+    "zeros",
+]

@@ -1,0 +1,116 @@
+"""Tile steps for log densities that are sums of table entries: categorical columns and counts.
+
+A row lists cells of a table that has one value for each component, so here SIMD runs across
+components, a band of them at a time, and each tile is turned to and from the driver's layout.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem._kernels.runtime.jit import step
+from fastem._kernels.simd import accumulate, load, load_turned, store, width, zeros
+from fastem._kernels.simd.target import aligned_zeros, extent, lanes_of
+from fastem._kernels.tile import BITS, Steps, Tile, Workspace, frozen
+from fastem._types import Array
+
+_LANES = lanes_of(np.float64)
+_WIDEST_BAND = 4  # registers
+
+
+class Codes(NamedTuple):
+    """Every row has one cell in each group: row i has offsets[g] + codes[i, g]."""
+
+    codes: Array  # uint16
+    offsets: Array
+
+
+class Counts(NamedTuple):
+    """Row i has cells[starts[i] : starts[i + 1]], each as many times as `values` says."""
+
+    starts: Array  # int64
+    cells: Array  # uint32
+    values: Array  # float64
+
+
+@step
+def _densities(
+    band: tuple[int, ...], tables: Array, codes: Any, counts: Any, turned: Array, tile: Tile
+) -> None:
+    by_row, zero = turned[tile.worker], zeros(tables, 1, band)
+    for b in range(tables.shape[1]):
+        table = tables[tile.model, b]
+        for t in range(len(tile.rows)):
+            row, total = np.uint64(tile.rows[t]), zero
+            if codes is not None:
+                for g in range(len(codes.offsets)):
+                    total += load(table, codes.offsets[g] + codes.codes[row, g], 0, 1, band)
+            if counts is not None:
+                for e in range(np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])):
+                    total += load(table, counts.cells[e], 0, 1, band) * counts.values[e]
+            store(by_row, t, 0, total)
+        first = b * width(zero)
+        for k in range(first, min(first + width(zero), tile.last), _LANES):
+            for t in range(0, len(tile.rows), _LANES):
+                accumulate(tile.joint, k, t, load_turned(by_row, None, t, k - first, by_row))
+
+
+@step
+def _statistics(
+    band: tuple[int, ...], at: int, n_cells: int, codes: Any, counts: Any, turned: Array, tile: Tile
+) -> None:
+    by_row = turned[tile.worker]
+    size = width(zeros(by_row, 1, band))
+    for first in range(0, tile.last, size):
+        for k in range(first, min(first + size, tile.last), _LANES):
+            for t in range(0, tile.size, _LANES):
+                store(by_row, t, k - first, load_turned(tile.joint, None, k, t, by_row))
+        sums = tile.sums[at + first * n_cells :][None]
+        for t in range(tile.size):
+            row, shares = np.uint64(tile.rows[t]), load(by_row, t, 0, 1, band)
+            if codes is not None:
+                for g in range(len(codes.offsets)):
+                    accumulate(sums, 0, (codes.offsets[g] + codes.codes[row, g]) * size, shares)
+            if counts is not None:
+                for e in range(np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])):
+                    accumulate(sums, 0, np.int64(counts.cells[e]) * size, shares * counts.values[e])
+
+
+def _bands(k: int) -> tuple[int, int]:
+    """How many bands k components take, and how many registers each has."""
+    registers = -(-k // _LANES)
+    n_bands = -(-registers // _WIDEST_BAND)
+    return n_bands, -(-registers // n_bands)
+
+
+def padded_components(k: int) -> int:
+    n_bands, registers = _bands(k)
+    return n_bands * registers * _LANES
+
+
+class TablePlan:
+    """A (models, cells, k) table of log densities, in the form that the steps read."""
+
+    def __init__(self, table: Array) -> None:
+        n_models, self._n_cells, self._k = table.shape
+        n_bands, registers = _bands(self._k)
+        self._band, size = extent(registers), registers * _LANES
+        self._tables = aligned_zeros((n_models, n_bands, self._n_cells, size))
+        for b in range(n_bands):
+            part = table[:, :, b * size : (b + 1) * size]
+            np.multiply(part, BITS, out=self._tables[:, b, :, : part.shape[2]])
+        self.n_sums = self._tables[0].size
+
+    def steps(self, rows: Codes | Counts, space: Workspace, at: int | None) -> Steps:
+        rows = type(rows)(*map(frozen, rows))
+        entries = (rows, None) if isinstance(rows, Codes) else (None, rows)
+        turned = aligned_zeros((space.n_workers, space.lanes, self._tables.shape[3]))
+        densities = [space.bind(_densities, self._band, self._tables, *entries, turned)]
+        if at is None:
+            return Steps(densities, [])
+        return Steps(densities, [space.bind(_statistics, self._band, at, self._n_cells, *entries, turned)])
+
+    def totals(self, sums: Array) -> Array:
+        """Unpack this family's cells of sums into the table's shape."""
+        banded = sums.reshape(self._tables.shape).swapaxes(1, 2)
+        return banded.reshape(len(sums), self._n_cells, -1)[:, :, : self._k]

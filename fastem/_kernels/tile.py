@@ -1,0 +1,82 @@
+"""The tile: a few hundred rows, transposed so that SIMD runs across them and they stay in cache.
+
+A family takes part in a pass through steps, each a closure that is called with one `Tile`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem._kernels.runtime.closure import Closure
+from fastem._kernels.runtime.jit import leaf
+from fastem._kernels.simd.target import CACHE_LINE, aligned_zeros, lanes_of, round_up
+from fastem._types import Array
+
+BITS = 1 / math.log(2)
+"""Log densities in a tile are in bits: natural logarithms times this."""
+
+GRAIN = 8
+"""A tile's width is a multiple of this many registers."""
+
+
+class Tile(NamedTuple):
+    worker: int
+    model: int
+    first: int  # the components to work on are first <= k < last
+    last: int
+    size: int  # live rows
+    rows: Array  # the batch's row in each lane; lanes past `size` repeat a live row
+    joint: Array  # (components, lanes): log densities, and then weighted responsibilities
+    weights: Array  # (1, lanes): row weights, 0 past `size`
+    sums: Array  # float64 sums of this block and model, zeroed by the driver
+
+
+@leaf
+def narrowed(tile: Tile, k: int, size: int, rows: Array) -> Tile:
+    """The tile with one component, and perhaps other rows."""
+    return Tile(tile.worker, tile.model, k, k + 1, size, rows, tile.joint, tile.weights, tile.sums)
+
+
+_EXAMPLES = {
+    np.dtype(dtype): Tile(0, 0, 0, 0, 0, np.empty(0, np.int64), *np.empty((2, 1, 1), dtype), np.empty(0))
+    for dtype in (np.float32, np.float64)
+}
+
+
+class Workspace(NamedTuple):
+    """The size of the tiles in one kernel call."""
+
+    dtype: np.dtype[Any]
+    n_workers: int
+    lanes: int  # rows in a full tile
+
+    @classmethod
+    def holding(cls, n_rows: int, dtype: np.dtype[Any], n_workers: int) -> "Workspace":
+        return cls(dtype, n_workers, round_up(n_rows, GRAIN * lanes_of(dtype)))
+
+    def scratch(self, height: int) -> Array:
+        """Zeroed (workers, height, lanes), plus a cache line so that rows share no cache set."""
+        pitch = self.lanes + CACHE_LINE // self.dtype.itemsize
+        return aligned_zeros((self.n_workers, height, pitch), self.dtype)
+
+    def indices(self) -> Array:
+        return np.zeros((self.n_workers, self.lanes + CACHE_LINE), np.int64)
+
+    def bind(self, function: Any, *bound: Any) -> Closure:
+        return Closure(function, bound, (_EXAMPLES[self.dtype],))
+
+
+class Steps(NamedTuple):
+    """A family's share of the work on each tile."""
+
+    densities: list[Closure]  # add to `joint`
+    statistics: list[Closure]  # read `joint` and add to `sums`
+    support: tuple[Closure, ...] = ()  # called by the steps above, so kept alive with them
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Numba compiles again for each writability, so rows come in one form."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
