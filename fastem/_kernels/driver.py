@@ -12,7 +12,7 @@ from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.runtime.threads import claim, launch
 from fastem._kernels.simd import add_totals, if_greater, load, store, width, zeros
-from fastem._kernels.simd.target import aligned_empty, lanes_of, round_up
+from fastem._kernels.target import aligned_empty, lanes_of, round_up
 from fastem._kernels.tile import BITS, GRAIN, Steps, Tile, Workspace, frozen
 from fastem._types import Array
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastem._kernels.runtime.jit import step
 from fastem._kernels.simd import accumulate, load, load_turned, store, width, zeros
-from fastem._kernels.simd.target import aligned_zeros, extent, lanes_of
+from fastem._kernels.target import aligned_zeros, extent, lanes_of
 from fastem._kernels.tile import BITS, Steps, Tile, Workspace, frozen
 from fastem._types import Array
 
@@ -90,6 +90,8 @@ def padded_components(k: int) -> int:
 
 class TablePlan:
     """A (models, cells, k) table of log densities, in the form that the steps read."""
+
+    constants: Any = 0.0
 
     def __init__(self, table: Array) -> None:
         n_models, self._n_cells, self._k = table.shape

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.runtime.jit import leaf
-from fastem._kernels.simd.target import CACHE_LINE, aligned_zeros, lanes_of, round_up
+from fastem._kernels.target import CACHE_LINE, aligned_zeros, lanes_of, round_up
 from fastem._types import Array
 
 BITS = 1 / math.log(2)

@@ -2,7 +2,7 @@
 
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.simd import add_totals, load, spread, store, width, zeros
-from fastem._kernels.simd.target import REGISTERS
+from fastem._kernels.target import REGISTERS
 from fastem._kernels.tile import Tile
 from fastem._types import Array
 

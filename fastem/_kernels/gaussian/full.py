@@ -24,7 +24,7 @@ from fastem._kernels.simd import (
     width,
     zeros,
 )
-from fastem._kernels.simd.target import REGISTERS, extent, round_up
+from fastem._kernels.target import REGISTERS, extent, round_up
 from fastem._kernels.tile import Tile, narrowed
 from fastem._types import Array
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastem._kernels.gaussian import diagonal, full, gaps, pooled
 from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.runtime.closure import Closure
-from fastem._kernels.simd.target import aligned_zeros, lanes_of, round_up
+from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._kernels.tile import BITS, Steps, Workspace, frozen
 from fastem._types import Array
 
@@ -63,7 +63,7 @@ class GaussianPlan:
         _, self._k, self._d = means.shape
         self._means, self._factors, self._dtype, self._missing = means, factors, dtype, missing
         self._diagonal = factors.ndim == 3
-        self._pool = None if missing or centres is not None else self._find_pool()
+        self.pool = None if missing or centres is not None else self._find_pool()
         scales = factors if self._diagonal else factors.diagonal(axis1=2, axis2=3)
         self.constants = np.log(scales).sum(axis=2) - self._d / 2 * math.log(2 * math.pi)
         self._about = means if centres is None else centres
@@ -93,7 +93,7 @@ class GaussianPlan:
         return centres
 
     def _pack_factors(self) -> None:
-        points = self._means if self._pool is None else self._pool
+        points = self._means if self.pool is None else self.pool
         rows, columns, scale = _trapezoids(self._d)
         self._panels = np.empty((*points.shape[:2], *scale.shape), self._dtype)
         np.multiply(self._factors[:, :, rows, columns], scale, out=self._panels, casting="same_kind")
@@ -101,7 +101,7 @@ class GaussianPlan:
         if self._dtype != np.float64:
             error = (self._rounded[:, :, 0, : self._d] - points) * _SCALE
             self._rounded[:, :, 1, : self._d] = np.einsum("...i,...ij->...j", error, self._factors)
-        if self._pool is not None:
+        if self.pool is not None:
             self._terms = self._diagonal_terms(self._whitened * _SCALE, 1.0)
 
     @functools.cached_property
@@ -110,7 +110,7 @@ class GaussianPlan:
         k, d = self._k, self._d
         if self._diagonal:
             return 2 * k * d, 0, k * d * self._missing
-        if self._pool is not None:
+        if self.pool is not None:
             return 2 * k * d, full.layout(d)[2], 0
         return 0, k * full.layout(d)[2], k * d * d * self._missing
 
@@ -133,7 +133,7 @@ class GaussianPlan:
         shape = full.blocking(self._d)
         strip = space.n_workers, round_up(self._d, len(shape.panel)), len(shape.strip) * lanes_of(space.dtype)
         whitener = full.Whitener(shape, self._rounded, self._panels, x, aligned_zeros(strip, space.dtype))
-        if self._pool is None:
+        if self.pool is None:
             return [space.bind(full.densities, whitener)]
         y = space.scratch(self._height)
         return [space.bind(pooled.whiten, whitener, y), space.bind(diagonal.densities, self._terms, y)]
@@ -145,10 +145,10 @@ class GaussianPlan:
         if self._diagonal:
             return Steps([], steps)
         panel = full.square(self._d)
-        centres = self._centres(self._about if self._pool is None else self._pool, self._height)
+        centres = self._centres(self._about if self.pool is None else self.pool, self._height)
         scratch = space.scratch(round_up(self._d, len(panel))), space.scratch(len(panel))
         scatter = full.Scatter(panel, at + self._sizes[0], full.layout(self._d)[2], centres, x, *scratch)
-        if self._pool is not None:
+        if self.pool is not None:
             return Steps([], [*steps, space.bind(pooled.scatter, scatter)])
         below = 0.0 if self._missing else _gathering_pays_below(self._d, space.dtype)
         gathered = space.scratch(self._height) if below else x
@@ -198,4 +198,4 @@ class GaussianPlan:
             second = packed.take(second_cells, axis=2)
         if self._missing:
             second = second + sums[:, n_diagonal + n_full :].reshape(second.shape)
-        return Moments(self._about.astype(self._dtype).astype(np.float64), first, second, self._pool)
+        return Moments(self._about.astype(self._dtype).astype(np.float64), first, second, self.pool)

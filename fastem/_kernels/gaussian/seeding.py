@@ -5,7 +5,7 @@ import numpy as np
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.runtime.threads import claim, launch, workers_for
 from fastem._kernels.simd import if_greater, load, store, total, width, zeros
-from fastem._kernels.simd.target import aligned_zeros, lanes_of, round_up
+from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._types import Array
 
 _WEIGHTS, _NEAREST, _TRIAL = range(3)

@@ -19,13 +19,17 @@ import numba
 from numba.core import caching, compiler, serialize
 from numba.misc.appdirs import AppDirs
 
+from fastem._kernels.target import REGISTER_BYTES, REGISTERS
+
 _SOURCES = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 @functools.cache
-def _identity() -> str:
-    settings = numba.config.BOUNDSCHECK, numba.config.OPT, sys.implementation.cache_tag
+def build_identity() -> str:
+    """A digest of the kernels' sources, and of all else that changes the code made from them."""
+    config, python = numba.config, sys.implementation.cache_tag
+    settings = config.BOUNDSCHECK, config.OPT, python, REGISTER_BYTES, REGISTERS
     digest = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, settings)).encode())
     for path in sorted(_SOURCES.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -49,7 +53,7 @@ class KernelCache(caching.NullCache):
         self._name = f"{function.__module__}.{function.__qualname__}"
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
-        key = repr((_identity(), self._name, str(signature), codegen.magic_tuple()))
+        key = repr((build_identity(), self._name, str(signature), codegen.magic_tuple()))
         return f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:

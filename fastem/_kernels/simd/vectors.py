@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.core.typing import signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fastem._kernels.simd.target import REGISTER_BYTES
+from fastem._kernels.target import REGISTER_BYTES
 
 Grid = list[list[Any]]
 

@@ -1,0 +1,150 @@
+"""The categorical family: independent items, each with its own levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastem._families.family import Cost
+from fastem._families.levels import Matcher
+from fastem._families.packing import Packing
+from fastem._families.tabular import TableFamily, TableMeans, TableParams, logarithm
+from fastem._families.trees import ratio
+from fastem._kernels.levels import add_digits
+from fastem._kernels.tables import Codes, TablePlan, padded_components
+from fastem._kernels.tile import Steps, Workspace
+from fastem._sources import Chunk, Table
+from fastem._sources.batch import Batch
+from fastem._types import Array
+
+_COLLAPSE_FROM = 2048  # rows
+
+
+def _apply(matrix: Any, stack: Array) -> Array:
+    """matrix @ stack[m], for every model m."""
+    n_models, n, k = stack.shape
+    product = matrix @ stack.swapaxes(0, 1).reshape(n, n_models * k)
+    return product.reshape(-1, n_models, k).swapaxes(0, 1)  # type: ignore[no-any-return]
+
+
+class _Plan(TablePlan):
+    def __init__(self, probabilities: Array, packing: Packing) -> None:
+        super().__init__(_apply(packing.levels_of_cells, logarithm(probabilities).swapaxes(1, 2)))
+        self._offsets = packing.offsets
+
+    def steps(self, part: Any, space: Workspace, at: int | None) -> Steps:
+        return super().steps(Codes(part, self._offsets), space, at)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CategoricalFamily(TableFamily):
+    """Its cells are every column's levels, side by side."""
+
+    unknown_is_missing: bool = False
+    levels: tuple[Array, ...] = ()
+    packing: Packing = None  # type: ignore[assignment]  # set by `with_levels`
+
+    reads: ClassVar[str] = "categories"
+
+    def with_levels(self, levels: tuple[Array, ...], missing: Any = True, n_rows: int = 4096) -> Self:
+        """`missing` says which columns may lack answers, and `n_rows` how tightly to pack."""
+        n_levels = np.array([len(column) for column in levels])
+        packing = Packing(n_levels, np.broadcast_to(missing, len(levels)), n_rows)
+        return replace(self, levels=levels, packing=packing)
+
+    @cached_property
+    def _matchers(self) -> list[Matcher]:
+        return [Matcher(levels) for levels in self.levels]
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each column's cells start."""
+        return self.packing.n_levels.cumsum() - self.packing.n_levels  # type: ignore[no-any-return]
+
+    def by_column(self, cells: Array) -> list[Array]:
+        return np.split(cells, self.starts[1:], axis=-1)
+
+    def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Array, None]:
+        packing = self.packing
+        codes = np.zeros((len(packing.sizes), chunk.size), np.uint16)
+        for j, column in enumerate(chunk.categories):
+            digits = np.append(self._matchers[j](column), packing.radices[j] - 1)
+            if digits.min() < 0 and not self.unknown_is_missing:
+                unknown = (digits[column.codes] < 0) & (True if chunk.weights is None else chunk.weights > 0)
+                for row in np.flatnonzero(unknown)[:1]:
+                    level = column.levels.tolist()[column.codes[row]]
+                    raise ValueError(
+                        f"{table.place(chunk.start + row, columns[j])}: the level {level!r} was not "
+                        'seen in fitting. To treat it as a missing answer, set handle_unknown="missing".'
+                    )
+            digits[digits < 0] = digits[-1]
+            add_digits(column.codes, digits * packing.strides[j], codes[packing.groups[j]])
+        return np.ascontiguousarray(codes.T), None
+
+    def survey(self, part: Array, n_threads: int) -> Array:
+        return np.zeros(0)
+
+    def for_sample(self, part: Array, n_rows: int) -> tuple[Self, Array]:
+        smoothed, _ = super().for_sample(part, n_rows)
+        family = smoothed.with_levels(self.levels, self.packing.missing, n_rows)
+        return family, family.packing.codes(self.packing.digits(part))
+
+    def rearranger(self, sample: Batch, n_rows: int) -> Any:
+        alone = len(sample.parts) == 1 and sample.labels is None
+        if not alone or n_rows < _COLLAPSE_FROM or not self.packing.exact_keys:
+            return None
+        distinct = len(np.unique(self.packing.keys(sample.parts[0])))
+        few = np.log2(self.packing.sizes).sum() <= np.log2(min(n_rows, 1 << 18) / 4)
+        return self._collapse if few or distinct < sample.size / 2 else None
+
+    def _collapse(self, batch: Batch) -> Batch:
+        """Replace repeated rows by one with their total weight."""
+        (codes,) = batch.parts
+        keys, groups = np.unique(self.packing.keys(codes), return_inverse=True)
+        examples = np.empty(len(keys), np.intp)
+        examples[groups] = np.arange(batch.size)
+        return Batch(len(keys), (codes[examples],), np.bincount(groups, batch.row_weights()))
+
+    def n_observed(self, part: Array) -> Array:
+        answers = np.diff(self.packing.levels_of_cells.indptr)
+        return answers[part + self.packing.offsets].sum(axis=1)  # type: ignore[no-any-return]
+
+    def _by_cell(self, part: Array) -> Any:
+        from scipy.sparse import csr_array
+
+        cells, matrix = (part + self.packing.offsets).ravel(), self.packing.levels_of_cells
+        starts = np.arange(0, len(cells) + 1, part.shape[1])
+        return csr_array((np.ones(len(cells)), cells, starts), (len(part), matrix.shape[0])) @ matrix
+
+    def cost(self, k: int) -> Cost:
+        groups, width = len(self.packing.sizes), padded_components(k)
+        return Cost((10 * groups + 20) * width, int(self.packing.sizes.sum()) * width, 2 * groups)
+
+    def plan(self, params: TableParams, dtype: np.dtype[Any], previous: Any = None) -> _Plan:
+        return _Plan(params.values, self.packing)
+
+    def statistics(self, plan: _Plan, sums: Array, counts: Array) -> TableMeans:
+        cells = _apply(self.packing.cells_of_levels, plan.totals(sums)).swapaxes(1, 2)
+        return TableMeans(ratio(cells, counts[..., None]))
+
+    def _totals(self, cells: Array) -> Array:
+        return np.add.reduceat(cells, self.starts, axis=2).repeat(self.packing.n_levels, axis=2)
+
+    def expected(self, params: TableParams) -> TableMeans:
+        return TableMeans(params.values)
+
+    def n_parameters(self, k: int) -> int:
+        return 0 if self.parameter in self.fixed else k * int((self.packing.n_levels - 1).sum())
+
+    def sample(self, params: TableParams, labels: Array, rng: np.random.Generator) -> list[Array]:
+        columns = []
+        for levels, probabilities in zip(self.levels, self.by_column(params.values[0])):
+            # Component k's distribution function, lifted by k: one search serves all rows.
+            edges = probabilities.cumsum(axis=1)
+            edges = edges / edges[:, -1:] + np.arange(len(edges))[:, None]
+            cells = np.searchsorted(edges.ravel(), labels + rng.random(len(labels)), side="right")
+            columns.append(levels[np.minimum(cells - labels * len(levels), len(levels) - 1)])
+        return columns

@@ -1,0 +1,72 @@
+"""What a survey of all the rows and a sample of them tell about Gaussian columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem._families.gaussian.floors import LARGEST, SMALLEST_SPREAD, automatic_floors
+from fastem._kernels.gaussian.gaps import pattern_keys
+from fastem._kernels.tile import frozen
+from fastem._sources.batch import Batch
+from fastem._types import Array
+
+
+class OutOfRange(Exception):
+    """Some cell is infinite or too large. Whoever holds the table can say which."""
+
+
+class Columns(NamedTuple):
+    means: Array
+    scales: Array  # like standard deviations, but unmoved by a few outliers
+    floors: Array  # automatic
+    varying: Array
+    largest: float  # magnitude
+    sample: Array  # with missing cells at their column's mean
+    weights: Array
+
+    def covariance(self) -> Array:
+        centred, shares = self.sample - self.means, self.weights / self.weights.sum()
+        n = max(self.weights.sum(), len(shares), 2)
+        return (centred.T * shares) @ centred * (n / (n - 1))  # type: ignore[no-any-return]
+
+
+def describe(survey: Array, n_rows: int, sample: Array, weights: Array, names: tuple[str, ...]) -> Columns:
+    """`survey` is from `extremes`."""
+    low, high = survey[0], -survey[1]
+    for j in np.flatnonzero(low > high):
+        raise ValueError(f"Column {names[j]} has no observed value. Leave it out.")
+    largest = max(-low.min(), high.max())
+    if largest > LARGEST:
+        raise OutOfRange
+    spans = high - low
+    for j in np.flatnonzero((spans > 0) & (spans < SMALLEST_SPREAD)):
+        raise ValueError(
+            f"Column {names[j]} spans only {spans[j]:.3g}, so float64 cannot hold its variance. "
+            "Change its units."
+        )
+    ordered = np.sort(np.array(sample.T, np.float64, order="C"), axis=1)  # NaN goes last
+    steps = np.diff(ordered, axis=1)
+    gaps = np.minimum(np.where(steps > 0, steps, np.inf).min(axis=1, initial=np.inf), survey[2])
+    seen = ~np.isnan(sample)
+    shares = seen * (weights / weights.max())[:, None]
+    shares /= np.maximum(shares.sum(axis=0), 1e-300)
+    means = low + np.einsum("ij,ij->j", shares, np.where(seen, sample - low, 0))
+    filled = np.where(seen, sample, means)
+    variances = np.einsum("ij,ij->j", shares, np.square(filled - means))
+    variances = np.where(variances > 0, variances, spans**2 / n_rows)  # the sample saw one value
+    ranks = (np.maximum(seen.sum(axis=0) - 1, 0)[:, None] * [0.1, 0.9]).round().astype(int)
+    scales = np.diff(np.take_along_axis(ordered, ranks, axis=1))[:, 0] / 2.56  # 1 for a unit normal
+    scales = np.where(scales > spans / LARGEST + SMALLEST_SPREAD, scales, np.sqrt(variances))
+    floors, varying = automatic_floors(gaps, variances, spans), spans > 0
+    return Columns(means, np.where(varying, scales, 1.0), floors, varying, largest, filled, weights)
+
+
+def pattern_order(numbers: Array) -> Array:
+    """An order of the rows that brings together those with the same cells missing."""
+    keys = np.empty(len(numbers), np.uint16)
+    pattern_keys(frozen(numbers), keys)
+    return np.argsort(keys, kind="stable")
+
+
+def sort_by_pattern(batch: Batch) -> Batch:
+    return batch.pick(pattern_order(batch.parts[0]))

@@ -1,0 +1,62 @@
+"""The conjugate prior of Fraley and Raftery (2007), which mclust uses.
+
+A covariance is inverse Wishart, or inverse gamma where it is diagonal, and a mean is normal with
+that covariance over `shrinkage`. To the M step it is just more scatter and more rows.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem._families.gaussian.structures import Structure
+from fastem._families.gaussian.values import GaussianParams, log_determinants, mismatch, square
+from fastem._families.trees import leading
+from fastem._types import Array
+
+KEYS = ("mean", "shrinkage", "dof", "scale")
+
+
+class Prior(NamedTuple):
+    """One component's share."""
+
+    mean: Array
+    shrinkage: float
+    scatter: Array
+    rows: float
+
+    def update(
+        self, means: Array, scatter: Array, counts: Array, held: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """The posterior's means (unless they are `held`), scatter for each row, and rows."""
+        pull = self.shrinkage / (counts[..., None] + self.shrinkage)
+        modes = means + pull * (self.mean - means) if held is None else held
+        scatter = leading(counts, scatter) * (scatter + square(means - modes, scatter))
+        scatter += self.scatter + self.shrinkage * square(modes - self.mean, scatter)
+        return modes, scatter / leading(counts + self.rows, scatter), counts + self.rows
+
+    def log_density(self, params: GaussianParams) -> Array:
+        """Up to a constant."""
+        scatter = self.scatter + self.shrinkage * square(params.means - self.mean, params.factors)
+        terms = self.rows * log_determinants(params.factors) + mismatch(params.factors, scatter)
+        return -terms.sum(axis=1) / 2  # type: ignore[no-any-return]
+
+
+def make_prior(
+    given: Mapping[str, Any], structure: Structure, k: int, mean: Array, covariance: Array
+) -> Prior:
+    """Fill in what is not `given` from the data's mean and (d, d) covariance."""
+    d = len(mean)
+    dof, scale = given.get("dof", d + 2), covariance / k ** (2 / d)
+    if structure.diagonal:
+        scale = np.trace(scale) / d
+    scale = np.asarray(given.get("scale", scale), np.float64)
+    matrix = scale if scale.ndim == 2 else np.diag(np.broadcast_to(scale, d))
+    if structure.diagonal:
+        copies = d if structure.spherical else 1
+        scatter, rows = np.diag(matrix) / copies, (dof + 2) / copies
+    else:
+        scatter, rows = matrix, dof + d + 1
+    share = 1 / k if structure.common else 1
+    mean = np.broadcast_to(np.asarray(given.get("mean", mean), np.float64), d)
+    return Prior(mean, given.get("shrinkage", 0.01), scatter * share, 1 + rows * share)

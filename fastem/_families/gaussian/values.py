@@ -1,0 +1,81 @@
+"""Gaussian parameters and statistics, and arithmetic on stacks of covariances.
+
+Covariances are (models, components, d, d), or (models, components, d) if they are diagonal.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem._families.trees import leading
+from fastem._kernels.gaussian.linalg import precision_factors
+from fastem._types import Array
+
+
+class GaussianParams(NamedTuple):
+    means: Array
+    covariances: Array  # a tied matrix is held once, as a single component
+    factors: Array  # upper triangular U with U U' the precision, or 1 / sd
+    floored: Array  # (models, components)
+
+
+class GaussianMoments(NamedTuple):
+    """The mean is held in two parts, so that merging loses nothing to a large offset."""
+
+    centre: Array  # any point near the mean
+    shift: Array  # E[x - centre]
+    covariance: Array  # E[(x - mean)(x - mean)']
+
+    @property
+    def mean(self) -> Array:  # type: ignore[override]
+        return self.centre + self.shift  # type: ignore[no-any-return]
+
+    def merge(self, other: "GaussianMoments", share: Array) -> "GaussianMoments":
+        """Chan's update, where `other` has `share` of the weight."""
+        step = (other.centre - self.centre) + (other.shift - self.shift)
+        b = leading(share, self.covariance)
+        covariance = (1 - b) * (self.covariance + b * square(step, self.covariance)) + b * other.covariance
+        b = share[..., None]
+        nearer = b > 0.5  # keep the heavier side's centre
+        shift = np.where(nearer, other.shift - (1 - b) * step, self.shift + b * step)
+        return GaussianMoments(np.where(nearer, other.centre, self.centre), shift, covariance)
+
+
+def square(vectors: Array, like: Array) -> Array:
+    """Outer products, or only their diagonals if `like` is diagonal."""
+    return vectors * vectors if like.ndim == 3 else vectors[..., :, None] * vectors[..., None, :]  # type: ignore[no-any-return]
+
+
+def diagonals(covariances: Array) -> Array:
+    """A view, which is writable if `covariances` is."""
+    return covariances if covariances.ndim == 3 else np.einsum("...ii->...i", covariances)
+
+
+def average(values: Array, counts: Array) -> Array:
+    """The mean over components, kept as a single component."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return np.einsum("mk,mk...->m...", shares, values)[:, None]  # type: ignore[no-any-return]
+
+
+def factorise(covariances: Array, n_threads: int = 1) -> Array:
+    return covariances**-0.5 if covariances.ndim == 3 else precision_factors(covariances, n_threads)
+
+
+def precisions(factors: Array) -> Array:
+    return factors * factors if factors.ndim == 3 else factors @ factors.swapaxes(-1, -2)  # type: ignore[no-any-return]
+
+
+def inflation(covariances: Array, factors: Array) -> Array:
+    """For each matrix, the trace of its inverse correlation matrix; NaN if it is singular."""
+    return np.einsum("...ii,...ij,...ij->...", covariances, factors, factors)  # type: ignore[no-any-return]
+
+
+def mismatch(factors: Array, scatter: Array) -> Array:
+    """tr(precision scatter), for each component."""
+    products = precisions(factors) * scatter
+    return products.sum(axis=tuple(range(2, products.ndim)))  # type: ignore[no-any-return]
+
+
+def log_determinants(factors: Array) -> Array:
+    """Of the covariances."""
+    return -2 * np.log(diagonals(factors)).sum(axis=2)  # type: ignore[no-any-return]

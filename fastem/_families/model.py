@@ -1,0 +1,89 @@
+"""A mixture: weights over components, each a product of one distribution from every family."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem._families.family import Cost, Family
+from fastem._families.trees import ratio, tree_map
+from fastem._sources.batch import Batch
+from fastem._types import Array
+
+
+class Params(NamedTuple):
+    weights: Array  # (models, components)
+    parts: tuple[Any, ...]  # one for each family
+
+
+class Stats(NamedTuple):
+    counts: Array  # (models, components): the sum of weighted responsibilities
+    parts: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    families: tuple[Family, ...]
+    n_components: int
+    fixed_weights: bool = False
+
+    @cached_property
+    def cost(self) -> Cost:
+        operations, n_sums, row_bytes = np.sum([f.cost(self.n_components) for f in self.families], 0)
+        return Cost(operations + 40 * self.n_components + 100, int(n_sums), int(row_bytes))
+
+    @property
+    def n_parameters(self) -> int:
+        k = self.n_components
+        return (0 if self.fixed_weights else k - 1) + sum(f.n_parameters(k) for f in self.families)
+
+    def for_sample(self, batch: Batch) -> tuple[Model, Batch]:
+        families, parts = zip(*(f.for_sample(p, batch.size) for f, p in zip(self.families, batch.parts)))
+        return replace(self, families=families), batch._replace(parts=parts)
+
+    def maximise(self, stats: Stats, previous: Params | None, n_threads: int = 1) -> Params:
+        """The M step."""
+        olds = previous.parts if previous else [None] * len(self.families)
+        parts = tuple(
+            family.maximise(part, stats.counts, old, n_threads)
+            for family, part, old in zip(self.families, stats.parts, olds)
+        )
+        if previous and self.fixed_weights:
+            return Params(previous.weights, parts)
+        return Params(stats.counts / stats.counts.sum(axis=1, keepdims=True), parts)
+
+    def log_prior(self, params: Params) -> Any:
+        return sum(family.log_prior(part) for family, part in zip(self.families, params.parts))
+
+    def merge(self, a: Stats, b: Stats) -> Stats:
+        """The statistics of two sets of rows together."""
+        counts = a.counts + b.counts
+        share = ratio(b.counts, counts)
+        return Stats(counts, tuple(f.merge(*ab, share) for f, *ab in zip(self.families, a.parts, b.parts)))
+
+    def expected(self, params: Params, weight: float) -> Stats:
+        parts = tuple(family.expected(part) for family, part in zip(self.families, params.parts))
+        return Stats(params.weights * weight, parts)
+
+    def degenerate(self, params: Params) -> Array:
+        flags = np.zeros(params.weights.shape, bool)
+        for family, part in zip(self.families, params.parts):
+            flags |= family.floored(part)
+        return flags
+
+    def collapsed(self, params: Params, n_rows: float) -> Array:
+        """The models with a component that is empty, or collapsed onto a handful of `n_rows`."""
+        sizes = params.weights * n_rows
+        flags = sizes < 0.5
+        for family, part in zip(self.families, params.parts):
+            flags |= family.collapsed(part, sizes)
+        return flags.any(axis=1)  # type: ignore[no-any-return]
+
+
+def heaviest_first(params: Params) -> Params:
+    """Sort one model's components. An array that all of them share has nothing to sort."""
+    order = np.argsort(-params.weights[0], kind="stable")
+    return tree_map(lambda array: array[:, order] if array.shape[1] > 1 else array, params)

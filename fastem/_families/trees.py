@@ -1,0 +1,44 @@
+"""Parameters and statistics are nested tuples of arrays whose first axis counts models.
+
+Restarts travel as one such stack, so they share each read of the data and each NumPy call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastem._types import Array
+
+T = TypeVar("T")
+
+
+def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
+    if not isinstance(tree, tuple):
+        return None if tree is None else function(tree, *others)  # type: ignore[no-any-return,return-value]
+    branches = [tree_map(function, *group) for group in zip(tree, *others)]
+    return getattr(tree, "_make", tuple)(branches)  # type: ignore[return-value]
+
+
+def take(tree: T, index: Any) -> T:
+    return tree_map(lambda array: array[index], tree)
+
+
+def join(trees: Sequence[T]) -> T:
+    return trees[0] if len(trees) == 1 else tree_map(lambda *arrays: np.concatenate(arrays), *trees)
+
+
+def leading(values: Array, like: Array) -> Array:
+    """`values`, shaped to broadcast along the first axes of `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def where(mask: Array, tree: T, other: T) -> T:
+    if mask.all():
+        return tree
+    return tree_map(lambda a, b: np.where(leading(mask, a), a, b), tree, other)
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, where both are 0 for an empty component and so is the result."""
+    return top / np.where(bottom > 0, bottom, 1.0)  # type: ignore[no-any-return]

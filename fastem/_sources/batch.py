@@ -1,0 +1,94 @@
+"""Rows in the form that kernels read, and ways to cut a stream of them at fixed places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem._types import Array
+
+
+class Ragged:
+    """Sparse rows that, unlike SciPy's, can be sliced without a copy."""
+
+    def __init__(self, starts: Array, cells: Array, values: Array, n_cells: int) -> None:
+        self.starts = np.ascontiguousarray(starts, np.int64)
+        self.cells = np.ascontiguousarray(cells, np.uint32)
+        self.values, self.n_cells = np.ascontiguousarray(values, np.float64), n_cells
+
+    @classmethod
+    def of(cls, matrix: Any) -> Ragged:
+        return cls(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
+
+    def matrix(self) -> Any:
+        from scipy.sparse import csr_array
+
+        used = slice(self.starts[0], self.starts[-1])
+        entries = self.values[used], self.cells[used], self.starts - self.starts[0]
+        return csr_array(entries, shape=(len(self.starts) - 1, self.n_cells))
+
+    def __getitem__(self, rows: slice | Array) -> Ragged:
+        if not isinstance(rows, slice):
+            return Ragged.of(self.matrix()[rows])
+        start, stop, _ = rows.indices(len(self.starts) - 1)
+        return Ragged(self.starts[start : stop + 1], self.cells, self.values, self.n_cells)
+
+
+class Batch(NamedTuple):
+    size: int
+    parts: tuple[Any, ...]  # an array or a Ragged for each group of columns
+    weights: Array | None = None
+    labels: Array | None = None
+    constants: Array | None = None  # the part of each row's log density that has no parameters
+
+    def pick(self, rows: slice | Array) -> Batch:
+        """Rows by a slice, which copies nothing, or by their positions."""
+        size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
+        rest = (None if field is None else field[rows] for field in self[2:])
+        return Batch(size, tuple(part[rows] for part in self.parts), *rest)
+
+    def row_weights(self) -> Array:
+        return np.ones(self.size) if self.weights is None else self.weights
+
+
+def _join(pieces: Sequence[Any]) -> Any:
+    if isinstance(pieces[0], Ragged):
+        from scipy.sparse import vstack
+
+        return Ragged.of(vstack([piece.matrix() for piece in pieces], format="csr"))
+    return None if pieces[0] is None else np.concatenate(pieces)
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    sizes, parts, *rest = zip(*batches)
+    return Batch(sum(sizes), tuple(map(_join, zip(*parts))), *map(_join, rest))
+
+
+def in_multiples(batches: Iterable[Batch], unit: int, most: int) -> Iterator[Batch]:
+    """Cut only at multiples of `unit` rows, into at most `most`. Little but the seams is copied."""
+    held: list[Batch] = []
+    n_held = 0
+    for batch in batches:
+        start = min(-n_held % unit, batch.size)
+        if start:
+            held.append(batch.pick(slice(start)))
+            n_held += start
+        if n_held == unit:
+            yield concatenate(held)
+            held, n_held = [], 0
+        stop = batch.size - (batch.size - start) % unit
+        for first in range(start, stop, most):
+            yield batch.pick(slice(first, min(first + most, stop)))
+        if stop < batch.size:
+            held, n_held = [batch.pick(slice(stop, None)) if stop else batch], batch.size - stop
+    if held:
+        yield concatenate(held)
+
+
+def by_window(change: Callable[[Batch], Batch], size: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Change windows of exactly `size` rows, so that the result is the same however rows came."""
+    return map(change, in_multiples(batches, size, size))

@@ -1,0 +1,51 @@
+"""Items that can be folded any number of times, here or wherever they live."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from fastem._sources.budget import Budget
+from fastem._sources.shelf import Shelf
+from fastem._sources.table import Chunk, Request, Table
+from fastem._types import Array
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Stream(Generic[T]):
+    """One partition of items in this process. A Dask collection has several, elsewhere."""
+
+    local = True
+
+    def __init__(self, read: Callable[[], Iterable[T]], budget: Budget) -> None:
+        self.read, self.budget = read, budget
+
+    def transform(self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
+        return Stream(lambda: change(self.read()), self.budget)
+
+    def kept(self) -> Stream[T]:
+        """The same items, made only once."""
+        shelf = Shelf(self.read(), self.budget)
+        return Stream(lambda: shelf, self.budget)
+
+    def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
+        """Run `job(items, partition)` on each partition, and merge the results in order."""
+        return job(self.read(), 0)
+
+    def stack(self, job: Callable[[T], Array], like: Array) -> Any:
+        """One array of every item's results, each with the dtype and trailing shape of `like`."""
+        results = [job(item) for item in self.read()]
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.read())
+
+
+def stream_of(table: Table, request: Request, budget: Budget) -> Stream[Chunk]:
+    if partitions := getattr(table, "partitions", None):
+        return partitions(request, budget)  # type: ignore[no-any-return]
+    return Stream(lambda: table.read(request, budget.chunk_bytes), budget)
