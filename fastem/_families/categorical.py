@@ -48,8 +48,11 @@ class CategoricalFamily(TableFamily):
     packing: Packing = None  # type: ignore[assignment]  # set by `with_levels`
 
     reads: ClassVar[str] = "categories"
+    learnt: ClassVar = ("marginal", "levels", "packing")
 
-    def with_levels(self, levels: tuple[Array, ...], missing: Any = True, n_rows: int = 4096) -> Self:
+    def with_levels(
+        self, levels: tuple[Array, ...], missing: Any = True, n_rows: int = 4096
+    ) -> Self:
         """`missing` says which columns may lack answers, and `n_rows` how tightly to pack."""
         n_levels = np.array([len(column) for column in levels])
         packing = Packing(n_levels, np.broadcast_to(missing, len(levels)), n_rows)
@@ -73,7 +76,9 @@ class CategoricalFamily(TableFamily):
         for j, column in enumerate(chunk.categories):
             digits = np.append(self._matchers[j](column), packing.radices[j] - 1)
             if digits.min() < 0 and not self.unknown_is_missing:
-                unknown = (digits[column.codes] < 0) & (True if chunk.weights is None else chunk.weights > 0)
+                unknown = (digits[column.codes] < 0) & (
+                    True if chunk.weights is None else chunk.weights > 0
+                )
                 for row in np.flatnonzero(unknown)[:1]:
                     level = column.levels.tolist()[column.codes[row]]
                     raise ValueError(
@@ -117,7 +122,9 @@ class CategoricalFamily(TableFamily):
 
         cells, matrix = (part + self.packing.offsets).ravel(), self.packing.levels_of_cells
         starts = np.arange(0, len(cells) + 1, part.shape[1])
-        return csr_array((np.ones(len(cells)), cells, starts), (len(part), matrix.shape[0])) @ matrix
+        return (
+            csr_array((np.ones(len(cells)), cells, starts), (len(part), matrix.shape[0])) @ matrix
+        )
 
     def cost(self, k: int) -> Cost:
         groups, width = len(self.packing.sizes), padded_components(k)

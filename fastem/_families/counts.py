@@ -53,6 +53,7 @@ class _CountFamily(TableFamily):
     entries: float = 1.0  # in an average row
 
     reads: ClassVar[str] = "counts"
+    learnt: ClassVar[tuple[str, ...]] = ("marginal", "entries")
 
     def _rows(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> Ragged:
         _refuse(chunk, table, columns, chunk.counts.data > _LARGEST, "Counts go up to 2**53.")
@@ -63,22 +64,32 @@ class _CountFamily(TableFamily):
         return np.bincount(part.cells[part.starts[0] : part.starts[-1]], minlength=part.n_cells)
 
     def calibrated(self, survey: Array, n_rows: int, sample: Ragged, weights: Array) -> Self:
-        return replace(super().calibrated(survey, n_rows, sample, weights), entries=survey.sum() / n_rows)
+        return replace(
+            super().calibrated(survey, n_rows, sample, weights), entries=survey.sum() / n_rows
+        )
 
     def _by_cell(self, part: Ragged) -> Any:
         return part.matrix()
 
     def cost(self, k: int) -> Cost:
         width = padded_components(k)
-        return Cost((12 * self.entries + 20) * width, 2 * len(self.names) * width, int(12 * self.entries) + 16)
+        return Cost(
+            (12 * self.entries + 20) * width,
+            2 * len(self.names) * width,
+            int(12 * self.entries) + 16,
+        )
 
     def statistics(self, plan: _Plan, sums: Array, counts: Array) -> TableMeans:
-        return TableMeans(ratio(np.ascontiguousarray(plan.totals(sums).swapaxes(1, 2)), counts[..., None]))
+        return TableMeans(
+            ratio(np.ascontiguousarray(plan.totals(sums).swapaxes(1, 2)), counts[..., None])
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MultinomialFamily(_CountFamily):
     trials: int = 1  # in a row drawn by `sample`
+
+    learnt: ClassVar = (*_CountFamily.learnt, "trials")
 
     def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Ragged, Array]:
         rows = self._rows(chunk, table, columns)

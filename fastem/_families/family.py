@@ -8,7 +8,7 @@ Statistics are averages over a component's rows; the mixture holds the counts be
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -43,13 +43,18 @@ class Family(ABC):
     names: tuple[str, ...]  # of its columns, ready for messages
     fixed: frozenset[str] = frozenset()
 
+    Params: ClassVar[Any]
     reads: ClassVar[str]
     """The field of a `Request` that its columns go in."""
+    learnt: ClassVar[tuple[str, ...]]
+    """Its fields that come from the data, as opposed to the user's settings."""
 
     # Getting to know the data
 
     @abstractmethod
-    def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Any, Array | None]:
+    def encode(
+        self, chunk: Chunk, table: Table, columns: tuple[int, ...]
+    ) -> tuple[Any, Array | None]:
         """Its part of a `Batch`, and the rows' constants."""
 
     @abstractmethod
@@ -61,6 +66,14 @@ class Family(ABC):
     @abstractmethod
     def calibrated(self, survey: Array, n_rows: int, sample: Any, weights: Array) -> Self:
         """The family with its scales and floors set, or an error if it has no fit to this data."""
+
+    def calibrated_like(self, other: Self) -> Self:
+        """This family's settings, with what `other` has learnt about the same columns."""
+        return replace(self, **{name: getattr(other, name) for name in self.learnt})
+
+    @abstractmethod
+    def adapted(self, survey: Array, part: Any, batch: Batch) -> Self:
+        """The family made ready for one more batch of a stream, of which `part` is its own."""
 
     def for_sample(self, part: Any, n_rows: int) -> tuple[Self, Any]:
         """The family and the part to use on a sample of the rows."""

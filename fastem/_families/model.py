@@ -32,7 +32,9 @@ class Model:
 
     @cached_property
     def cost(self) -> Cost:
-        operations, n_sums, row_bytes = np.sum([f.cost(self.n_components) for f in self.families], 0)
+        operations, n_sums, row_bytes = np.sum(
+            [f.cost(self.n_components) for f in self.families], 0
+        )
         return Cost(operations + 40 * self.n_components + 100, int(n_sums), int(row_bytes))
 
     @property
@@ -41,7 +43,9 @@ class Model:
         return (0 if self.fixed_weights else k - 1) + sum(f.n_parameters(k) for f in self.families)
 
     def for_sample(self, batch: Batch) -> tuple[Model, Batch]:
-        families, parts = zip(*(f.for_sample(p, batch.size) for f, p in zip(self.families, batch.parts)))
+        families, parts = zip(
+            *(f.for_sample(p, batch.size) for f, p in zip(self.families, batch.parts))
+        )
         return replace(self, families=families), batch._replace(parts=parts)
 
     def maximise(self, stats: Stats, previous: Params | None, n_threads: int = 1) -> Params:
@@ -62,7 +66,9 @@ class Model:
         """The statistics of two sets of rows together."""
         counts = a.counts + b.counts
         share = ratio(b.counts, counts)
-        return Stats(counts, tuple(f.merge(*ab, share) for f, *ab in zip(self.families, a.parts, b.parts)))
+        return Stats(
+            counts, tuple(f.merge(*ab, share) for f, *ab in zip(self.families, a.parts, b.parts))
+        )
 
     def expected(self, params: Params, weight: float) -> Stats:
         parts = tuple(family.expected(part) for family, part in zip(self.families, params.parts))

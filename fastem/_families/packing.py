@@ -53,7 +53,9 @@ class Packing:
 
     def codes(self, digits: Array) -> Array:
         firsts = np.searchsorted(self.groups, np.arange(len(self.sizes)))
-        return np.array(np.add.reduceat(digits * self.strides, firsts, axis=1), np.uint16, order="C")
+        return np.array(
+            np.add.reduceat(digits * self.strides, firsts, axis=1), np.uint16, order="C"
+        )
 
     def keys(self, codes: Array) -> Array:
         """One integer for each row: exact if `exact_keys`, and otherwise a 64-bit hash."""

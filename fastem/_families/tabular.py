@@ -14,6 +14,7 @@ import numpy as np
 
 from fastem._families.family import Family
 from fastem._families.trees import ratio, where
+from fastem._sources.batch import Batch
 from fastem._types import Array
 
 DEFAULT_ALPHA = 1e-10
@@ -40,6 +41,8 @@ class TableFamily(Family):
     prior: bool = False  # whether to add one average row, shared among the components
     marginal: Array = None  # type: ignore[assignment]  # the data's mean in each cell; see `calibrated`
 
+    Params: ClassVar[Any] = TableParams
+    learnt: ClassVar[tuple[str, ...]] = ("marginal",)
     parameter: ClassVar[str] = "probabilities"
 
     def _estimates(self, means: Array, counts: Array) -> tuple[Array, Array]:
@@ -57,6 +60,11 @@ class TableFamily(Family):
     def calibrated(self, survey: Array, n_rows: int, sample: Any, weights: Array) -> Self:
         counts = self._by_cell(sample).T @ (weights / weights.mean())
         return replace(self, marginal=(counts + 0.5) / (len(weights) + 1))
+
+    def adapted(self, survey: Array, part: Any, batch: Batch) -> Self:
+        if self.marginal is not None or not self.prior:
+            return self
+        return TableFamily.calibrated(self, survey, batch.size, part, batch.row_weights())
 
     def for_sample(self, part: Any, n_rows: int) -> tuple[Self, Any]:
         return replace(self, alpha=max(self.alpha, _SAMPLE_ALPHA)), part
@@ -95,8 +103,13 @@ class TableFamily(Family):
         return 4 * step
 
     def around(self, rows: Any, shape: tuple[int, int]) -> TableMeans:
-        return TableMeans((0.7 * self.marginal + 0.3 * self._by_cell(rows).toarray()).reshape(*shape, -1))
+        return TableMeans(
+            (0.7 * self.marginal + 0.3 * self._by_cell(rows).toarray()).reshape(*shape, -1)
+        )
 
     def split(self, stats: TableMeans, rng: np.random.Generator) -> tuple[TableMeans, TableMeans]:
-        means, tilt = 0.9 * stats.means + 0.1 * self.marginal, rng.uniform(-0.7, 0.7, stats.means.shape)
+        means, tilt = (
+            0.9 * stats.means + 0.1 * self.marginal,
+            rng.uniform(-0.7, 0.7, stats.means.shape),
+        )
         return TableMeans(means * (1 + tilt)), TableMeans(means * (1 - tilt))

@@ -45,8 +45,16 @@ class _State(NamedTuple):
 
 
 class Accelerated(Run):
+    estimates_gain = True
+
     def __init__(
-        self, model: Model, start: Params, rows: Rows, tol: float, max_iter: int, memory: Memory | None = None
+        self,
+        model: Model,
+        start: Params,
+        rows: Rows,
+        tol: float,
+        max_iter: int,
+        memory: Memory | None = None,
     ) -> None:
         super().__init__(model, start, rows, tol, max_iter)
         n = len(start.weights)
@@ -56,7 +64,9 @@ class Accelerated(Run):
         if memory is None:
             position = _flat(vectors)
             depth = int(np.clip(1e6 / position.shape[1], 3, int(os.environ.get("MEM", 10))))
-            memory = Memory(position, np.zeros((n, depth, 3, position.shape[1])), np.zeros(n, np.int64))
+            memory = Memory(
+                position, np.zeros((n, depth, 3, position.shape[1])), np.zeros(n, np.int64)
+            )
         else:
             memory = Memory(memory.position, memory.secants.copy(), memory.n_secants.copy())
             self.trial = model.maximise(self._stats(memory.position), start, rows.n_threads)
@@ -64,10 +74,12 @@ class Accelerated(Run):
         self._lengths = np.zeros(n)  # of the trial's step, relative to the quasi-Newton step
         self._plain = np.ones(n, bool)
         point, outlook = np.zeros((n, 3, memory.position.shape[1])), np.full((n, _STEADY), np.inf)
-        self._state = _State(start, self.objective, point, np.full(n, -1), np.zeros(n, int), outlook)
+        self._state = _State(
+            start, self.objective, point, np.full(n, -1), np.zeros(n, int), outlook
+        )
 
     def _vectors(self, stats: Stats) -> list[Array]:
-        shares = np.sqrt(stats.counts / self._rows.count)[..., None]
+        shares = np.sqrt(stats.counts / self.rows.count)[..., None]
         return [shares, *(f.to_vector(part) for f, part in zip(self.model.families, stats.parts))]
 
     def _by_family(self, position: Array) -> list[Array]:
@@ -77,7 +89,7 @@ class Accelerated(Run):
     def _stats(self, position: Array) -> Stats:
         shares, *vectors = self._by_family(position)
         counts = np.square(shares[..., 0])
-        counts *= self._rows.count / counts.sum(axis=1, keepdims=True)
+        counts *= self.rows.count / counts.sum(axis=1, keepdims=True)
         return Stats(counts, tuple(f.from_vector(v) for f, v in zip(self.model.families, vectors)))
 
     def _point(self, stats: Stats) -> Array:
@@ -86,7 +98,7 @@ class Accelerated(Run):
         point[:, POSITION] = self._memory.position
         point[:, EM_STEP] = _flat(self._vectors(stats)) - self._memory.position
         shares, *steps = self._by_family(point[:, EM_STEP])
-        weights = stats.counts[..., None] / self._rows.count
+        weights = stats.counts[..., None] / self.rows.count
         parts = zip(self.model.families, self.trial.parts, steps)
         point[:, GRADIENT] = _flat([4 * shares, *(weights * f.gradient(p, s) for f, p, s in parts)])
         return point
@@ -114,7 +126,9 @@ class Accelerated(Run):
         accepted = self._plain | (gain >= 0)
         remember(old.point, point, self._lengths, *self._memory[1:])
         outlook = np.column_stack([old.outlook[:, 1:], np.abs(gain)])
-        new = _State(self.trial, evaluation.log_likelihood, point, old.n_steps + 1, 0 * old.refusals, outlook)
+        new = _State(
+            self.trial, evaluation.log_likelihood, point, old.n_steps + 1, 0 * old.refusals, outlook
+        )
         self._state = where(accepted, new, old._replace(refusals=old.refusals + 1))
         self._memory.n_secants[self._state.refusals > 1] = 0
         self.objective = np.where(accepted, evaluation.objective, self.objective)
@@ -129,25 +143,35 @@ class Accelerated(Run):
         n_secants[~(_dot(out[:, EM_STEP], point[:, GRADIENT]) < np.inf)] = 0
         return where(n_secants > 0, out[:, EM_STEP], point[:, EM_STEP])
 
-    def _stopping(self, accepted: Array, gain: Array, direction: Array, float32: bool) -> tuple[Array, Array]:
+    def _stopping(
+        self, accepted: Array, gain: Array, direction: Array, float32: bool
+    ) -> tuple[Array, Array]:
         state = self._state
         gradient = state.point[:, GRADIENT]
         foreseen = np.abs(_dot(gradient, direction)) / 2
         state.outlook[:, -1] = np.maximum(state.outlook[:, -1], foreseen)
         remaining = np.minimum(
-            _MARGIN * state.outlook.max(axis=1), np.abs(_dot(gradient, state.point[:, EM_STEP])) / _SLOWEST_RATE
+            _MARGIN * state.outlook.max(axis=1),
+            np.abs(_dot(gradient, state.point[:, EM_STEP])) / _SLOWEST_RATE,
         )
         # A plain step that gains only rounding error has nowhere left to go.
-        stuck = self._plain & (np.abs(gain) <= 4e-16 * np.abs(self.objective)) & (self.tol > 0) & (not float32)
+        stuck = (
+            self._plain
+            & (np.abs(gain) <= 4e-16 * np.abs(self.objective))
+            & (self.tol > 0)
+            & (not float32)
+        )
         converged = accepted & (state.n_steps > 0) & ((remaining < self.tol) | stuck)
         self._float32 &= float32 and not (foreseen < FLOAT32_RESOLUTION / 4)[~converged].any()
         return converged | (state.n_steps >= self.max_iter), converged
 
     def _propose(self, direction: Array) -> None:
-        state, n_threads = self._state, self._rows.n_threads
+        state, n_threads = self._state, self.rows.n_threads
         position, em_step, gradient = state.point.swapaxes(0, 1)
         self._plain = self._memory.n_secants == 0
-        beyond = (direction - em_step) * np.where(state.refusals > 0, float(os.environ.get("BACK", 0.5)), 1.0)[:, None]
+        beyond = (direction - em_step) * np.where(
+            state.refusals > 0, float(os.environ.get("BACK", 0.5)), 1.0
+        )[:, None]
         plain = self._stats(position + em_step)
         target, stats = position + em_step + beyond, plain
         for shrink in () if self._plain.all() else (0.5, 0.4, 0.25, 0.0, 0.0):
@@ -165,7 +189,9 @@ class Accelerated(Run):
 
     def _overshoots(self, stats: Stats, plain: Stats) -> Array:
         wild = (stats.counts < 0.2 * plain.counts).any(axis=1)
-        for family, *parts in zip(self.model.families, stats.parts, plain.parts, self._state.params.parts):
+        for family, *parts in zip(
+            self.model.families, stats.parts, plain.parts, self._state.params.parts
+        ):
             wild |= family.overshoots(*parts)
         return wild  # type: ignore[no-any-return]
 

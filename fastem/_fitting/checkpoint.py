@@ -30,6 +30,8 @@ def _absorb(digest: Any, value: Any) -> None:
     if isinstance(value, Ragged):
         matrix = value.matrix()
         value = [array.astype(np.float64) for array in (matrix.indptr, matrix.indices, matrix.data)]
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
     if isinstance(value, tuple | list):
         for item in (len(value), *value):
             _absorb(digest, item)
@@ -69,11 +71,20 @@ class Journal:
 
     def remembered(self, question: Any, answer: Callable[[], list[Array]]) -> list[Array]:
         path = self._folder / f"{digest_of((self._rows, question))}.npz"
-        damage = OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError, RuntimeError
+        damage = (
+            OSError,
+            ValueError,
+            EOFError,
+            zipfile.BadZipFile,
+            NotImplementedError,
+            RuntimeError,
+        )
         with contextlib.suppress(*damage), path.open("rb") as file, np.load(file) as entry:
             return [entry[name] for name in entry.files]
         arrays = answer()
-        self._folder.mkdir(parents=True, exist_ok=True)  # a twin job may have finished and cleared it
+        self._folder.mkdir(
+            parents=True, exist_ok=True
+        )  # a twin job may have finished and cleared it
         with atomic(path) as draft:
             np.savez(draft, *arrays)
         return arrays

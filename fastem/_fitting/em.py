@@ -19,12 +19,17 @@ FLOAT32_RESOLUTION = 5e-7
 
 
 def run_em(rows: Rows, runs: Sequence[Run], watch: Callable[[Run], None] | None = None) -> None:
-    """Advance every run to its end. They share each read of the rows."""
-    while active := [run for run in runs if not run.done]:
-        for run, evaluation in zip(active, expectation(rows, [run.query() for run in active])):
-            run.advance(evaluation)
-            if watch:
-                watch(run)
+    while not all(run.done for run in runs):
+        step_together(rows, runs, watch)
+
+
+def step_together(rows: Rows, runs: Sequence[Run], watch: Callable[[Run], None] | None) -> None:
+    """One iteration of every unfinished run, from one read of the rows."""
+    active = [run for run in runs if not run.done]
+    for run, evaluation in zip(active, expectation(rows, [run.query() for run in active])):
+        run.advance(evaluation)
+        if watch:
+            watch(run)
 
 
 class Fits(NamedTuple):
@@ -41,15 +46,37 @@ class Run(ABC):
     """A stack of models on their way uphill. Each leaves the stack as it stops."""
 
     hard = False
+    estimates_gain = False  # whether `tol` bounds what is still to be gained
 
     def __init__(self, model: Model, start: Params, rows: Rows, tol: float, max_iter: int) -> None:
         self.model, self.trial, self.tol, self.max_iter = model, start, tol, max_iter
-        self._rows, self._float32 = rows, True
+        self.rows, self._float32 = rows, True
         self._ids = np.arange(len(start.weights))
         self.objective = np.full(len(self._ids), -np.inf)
         self.n_evaluations = 0
         self._ended: list[tuple[Array, Fits]] = []
         self._trace: list[tuple[Array, Array]] = []
+        if not max_iter:
+            unknown = np.full(len(self._ids), np.nan)
+            self._retire(self._ids >= 0, Fits(start, self.objective, self._ids < 0, unknown))
+
+    @property
+    def n_iterations(self) -> int:
+        return sum(len(ids) > 0 for ids, _ in self._trace)
+
+    @property
+    def best_objective(self) -> float:
+        return float(
+            np.concatenate([self.objective, *(fits.objective for _, fits in self._ended)]).max()
+        )
+
+    @property
+    def collapsed(self) -> bool:
+        params = self.result().params if self.done else self.trial
+        return bool(self.model.collapsed(params, self.rows.count).any())
+
+    def resume_from(self, objective: float) -> None:
+        """Take note of where an earlier fit left off. Only scikit-learn's stopping rule cares."""
 
     @property
     def done(self) -> bool:
@@ -87,8 +114,8 @@ class Textbook(Run):
         check_possible(evaluation, self._trace)
         change, self.objective = np.abs(evaluation.objective - self.objective), evaluation.objective
         self._trace.append((self._ids, self.objective))
-        self.trial = self.model.maximise(evaluation.stats, self.trial, self._rows.n_threads)
-        converged = self._settled(change)
+        self.trial = self.model.maximise(evaluation.stats, self.trial, self.rows.n_threads)
+        converged = change < self._resolution
         if evaluation.float32 and 0 < self._resolution < FLOAT32_RESOLUTION > change.min():
             self._float32, converged = False, np.zeros_like(converged)
         self._float32 &= evaluation.float32
@@ -97,12 +124,12 @@ class Textbook(Run):
             fits = Fits(self.trial, self.objective, converged, np.full(len(ended), np.nan))
             self.trial = take(self.trial, self._retire(ended, fits))
 
+    def resume_from(self, objective: float) -> None:
+        self.objective = np.full(len(self._ids), objective)
+
     @property
     def _resolution(self) -> float:
         return self.tol
-
-    def _settled(self, change: Array) -> Array:
-        return change < self._resolution
 
 
 class Hard(Textbook):

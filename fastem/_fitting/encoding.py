@@ -34,7 +34,7 @@ class Input(NamedTuple):
         return stream_of(self.table, request, self.budget)
 
     def encoder(self, families: tuple[Family, ...]) -> Encoder:
-        return Encoder(families, self.columns, self.table.placer())
+        return Encoder(families, self.columns, self.table)
 
 
 class Encoder(NamedTuple):
@@ -82,7 +82,9 @@ class Encoder(NamedTuple):
                 value = numbers[row, j]
                 place = self.table.place(chunk.start + int(rows[start + row]), self.columns[0][j])
                 if np.isinf(value):
-                    raise ValueError(f"{place}: the value is {value}. Replace infinity by NaN if it is missing.")
+                    raise ValueError(
+                        f"{place}: the value is {value}. Replace infinity by NaN if it is missing."
+                    )
                 raise ValueError(
                     f"{place}: {value:.3g} is beyond {LARGEST:.0e}, so float64 cannot hold the "
                     "column's variance. Change its units."

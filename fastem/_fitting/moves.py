@@ -21,7 +21,9 @@ def _pick(stats: Stats, components: Array) -> Stats:
 
 def _put(stats: Stats, components: Array, new: Stats) -> Stats:
     chosen = np.arange(stats.counts.shape[1]) == components[:, None]
-    return where(chosen, tree_map(lambda a, like: np.broadcast_to(a, like.shape), new, stats), stats)
+    return where(
+        chosen, tree_map(lambda a, like: np.broadcast_to(a, like.shape), new, stats), stats
+    )
 
 
 def _draw(rng: np.random.Generator, odds: Array) -> Array:
@@ -37,11 +39,15 @@ def _by_rank(values: Array, n: int) -> Array:
 class Neighbourhood:
     """Random neighbours of one fitted model."""
 
-    def __init__(self, sample: Sample, params: Params, rng: np.random.Generator, look: int = _LOOK) -> None:
+    def __init__(
+        self, sample: Sample, params: Params, rng: np.random.Generator, look: int = _LOOK
+    ) -> None:
         self._sample, self._rng = sample, rng
         self._batch = sample.batch.pick(slice(look))
         predictor = Predictor(sample.model, params)
-        self._scores, _, self._posterior = predictor(self._batch, Wanted(posterior=True), sample.rows.n_threads)
+        self._scores, _, self._posterior = predictor(
+            self._batch, Wanted(posterior=True), sample.rows.n_threads
+        )
         stats = sample.evaluate(params).stats
         assert stats is not None
         self._stats: Stats = stats
@@ -51,7 +57,11 @@ class Neighbourhood:
 
     def _merged(self, n: int) -> tuple[Stats, Array]:
         """Copies in which a component of little use has joined its nearest; and which is free."""
-        posterior, weights, counts = self._posterior, self._batch.row_weights(), self._stats.counts[0]
+        posterior, weights, counts = (
+            self._posterior,
+            self._batch.row_weights(),
+            self._stats.counts[0],
+        )
         loss = -np.einsum("i,ik->k", weights, np.log(np.maximum(1 - posterior, 1e-6)))
         freed = _draw(self._rng, _by_rank(np.where(counts < 3, 0, loss), n))
         overlap = np.einsum("in,ik->nk", posterior[:, freed], posterior) + 1e-300
@@ -66,7 +76,9 @@ class Neighbourhood:
         odds[np.arange(len(free)), free] = 0
         parents = _draw(self._rng, odds)
         parent = _pick(stats, parents)
-        halves = zip(*(f.split(p, self._rng) for f, p in zip(self._sample.model.families, parent.parts)))
+        halves = zip(
+            *(f.split(p, self._rng) for f, p in zip(self._sample.model.families, parent.parts))
+        )
         for component, half in zip((parents, free), halves):
             stats = _put(stats, component, Stats(parent.counts / 2, half))
         return stats
@@ -75,8 +87,13 @@ class Neighbourhood:
         """Put the free component around a row, `widths` times as wide as the row's own."""
         parent = _pick(self._copies(len(free)), self._posterior[seeds].argmax(axis=1))
         families, broad = self._sample.model.families, self._sample.around(seeds[:, None])
-        parts = tuple(f.narrowed(*pair, widths[:, None]) for f, *pair in zip(families, broad.parts, parent.parts))
-        return _put(stats, free, Stats(np.maximum(parent.counts * widths[:, None] / 4, broad.counts), parts))
+        parts = tuple(
+            f.narrowed(*pair, widths[:, None])
+            for f, *pair in zip(families, broad.parts, parent.parts)
+        )
+        return _put(
+            stats, free, Stats(np.maximum(parent.counts * widths[:, None] / 4, broad.counts), parts)
+        )
 
     def _placed(self, stats: Stats, free: Array) -> Stats:
         n, rng = len(free), self._rng

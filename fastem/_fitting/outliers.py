@@ -39,7 +39,9 @@ def _scores(predictor: Predictor, batch: Batch, n_threads: int) -> Array:
     return predictor(batch, Wanted(labels=True, scores=False), n_threads).scores
 
 
-def _scan(predictor: Predictor, limit: float, n_threads: int, batches: Iterable[Batch], _: int) -> Scored | None:
+def _scan(
+    predictor: Predictor, limit: float, n_threads: int, batches: Iterable[Batch], _: int
+) -> Scored | None:
     worst = None
     for batch in in_multiples(batches, 1, 1 << 20):
         scores = _scores(predictor, batch, n_threads)
@@ -50,7 +52,9 @@ def _scan(predictor: Predictor, limit: float, n_threads: int, batches: Iterable[
     return worst
 
 
-def with_distant_clusters(model: Model, data: Prepared, fit: Fits, rng: np.random.Generator) -> Fits:
+def with_distant_clusters(
+    model: Model, data: Prepared, fit: Fits, rng: np.random.Generator
+) -> Fits:
     """Score every row. If some are far worse than any in the sample, try components on them.
 
     Those rows count once each, beside a sample that is weighted to stand for the rest.
@@ -66,7 +70,9 @@ def with_distant_clusters(model: Model, data: Prepared, fit: Fits, rng: np.rando
     distant, cut = found[0], found[1].max()
     ordinary = ordinary.pick(np.flatnonzero(scores > cut))
     weights = ordinary.row_weights() * ((rows.size - distant.size) / ordinary.size)
-    both = concatenate([distant._replace(weights=distant.row_weights()), ordinary._replace(weights=weights)])
+    both = concatenate(
+        [distant._replace(weights=distant.row_weights()), ordinary._replace(weights=weights)]
+    )
     sample = Sample.of(model, both, rows)
 
     def climb(starts: Params) -> Fits:
@@ -76,7 +82,9 @@ def with_distant_clusters(model: Model, data: Prepared, fit: Fits, rng: np.rando
 
     best = first = climb(fit.params)
     for _ in range(_ROUNDS):
-        worst_first = np.argsort(_scores(Predictor(model, best.params), distant, rows.n_threads), kind="stable")
+        worst_first = np.argsort(
+            _scores(Predictor(model, best.params), distant, rows.n_threads), kind="stable"
+        )
         seeds = worst_first[(len(worst_first) * np.linspace(0, 0.8, _MOVES) ** 3).astype(int)]
         pool = join([best, climb(Neighbourhood(sample, best.params, rng).moved_to(seeds))])
         pool.objective[0] += model.n_parameters / ordinary.size / 4  # a move must beat the noise

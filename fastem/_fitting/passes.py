@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastem._families.family import Cost
 from fastem._families.model import Model, Params, Stats
 from fastem._families.tabular import logarithm
 from fastem._fitting.rows import Rows, power_of_two
@@ -49,10 +50,18 @@ class Evaluation(NamedTuple):
     float32: bool  # whether float32 tiles sufficed
 
 
+def block_rows(cost: Cost) -> int:
+    """Enough to outweigh merging the block's sums. It depends on the model's shape alone."""
+    rows = power_of_two(800 * cost.n_sums / cost.operations, 2048, 1 << 15)
+    return power_of_two(2 * CALL_OPERATIONS / cost.operations, 256, rows)
+
+
 class Packed:
     """A stack of models, ready for the tile driver."""
 
-    def __init__(self, model: Model, params: Params, dtype: np.dtype[Any], inexact: Stats | None = None) -> None:
+    def __init__(
+        self, model: Model, params: Params, dtype: np.dtype[Any], inexact: Stats | None = None
+    ) -> None:
         earlier = inexact.parts if inexact else [None] * len(params.parts)
         self.plans = [f.plan(p, dtype, e) for f, p, e in zip(model.families, params.parts, earlier)]
         self.dtype, self.cost = dtype, model.cost
@@ -65,16 +74,11 @@ class Packed:
         # In float32, densities this far below the peak are too coarse to tell components apart.
         self.far = -(2000.0 + 4 * sum(len(family.names) for family in model.families))
 
-    @property
-    def block_rows(self) -> int:
-        """Enough to outweigh merging the block's sums. It depends on the model's shape alone."""
-        operations, n_sums, _ = self.cost
-        rows = power_of_two(800 * n_sums / operations, 2048, 1 << 15)
-        return min(rows, power_of_two(2 * CALL_OPERATIONS / operations, 256, rows))
-
     def workspace(self, n_rows: int, n_tasks: int, n_threads: int) -> Workspace:
         operations = self.cost.operations * n_rows * len(self.constants)
-        return Workspace.holding(min(n_rows, 256), self.dtype, workers_for(n_tasks, operations, n_threads))
+        return Workspace.holding(
+            min(n_rows, 256), self.dtype, workers_for(n_tasks, operations, n_threads)
+        )
 
     def steps(self, batch: Batch, space: Workspace, statistics: bool) -> list[Steps]:
         return [
@@ -95,7 +99,7 @@ class _Task(NamedTuple):
     repeats: int = 0
 
     def add(self, tree: SumTree, batch: Batch, weight_scale: float, n_threads: int) -> None:
-        packed, block = self.packed, self.packed.block_rows
+        packed, block = self.packed, block_rows(self.packed.cost)
         n_models = len(packed.constants)
         n_sums = packed.starts[-1 if self.query.statistics else 0]
         by_time = CALL_OPERATIONS * n_threads / (packed.cost.operations * block * n_models)
@@ -131,12 +135,18 @@ class _Task(NamedTuple):
             parts = tuple(f.statistics(plan, sums[:, a:b], counts) for f, plan, a, b in spans)
             stats = Stats(counts * (rows.count / rows.size), parts)
             checks = zip(model.families, packed.plans, parts)
-            if self.repeats < _REPEATS and any(f.inexact(p, s, counts, packed.dtype) for f, p, s in checks):
-                return _Task(self.query, Packed(model, params, FLOAT64, stats), stats, self.repeats + 1)
+            if self.repeats < _REPEATS and any(
+                f.inexact(p, s, counts, packed.dtype) for f, p, s in checks
+            ):
+                return _Task(
+                    self.query, Packed(model, params, FLOAT64, stats), stats, self.repeats + 1
+                )
         top, score, entropy = sums[:, : driver.FAR].T / (BITS * rows.size)
         base = packed.base + rows.constant
         objective = score + base + model.log_prior(params) / rows.count
-        return Evaluation(objective, score + base, top + base, entropy, stats, packed.dtype == FLOAT32)
+        return Evaluation(
+            objective, score + base, top + base, entropy, stats, packed.dtype == FLOAT32
+        )
 
 
 def _sum_partition(
@@ -147,7 +157,7 @@ def _sum_partition(
     batches: Iterable[Batch],
     partition: int,
 ) -> list[Any]:
-    trees, unit = [SumTree() for _ in tasks], max(task.packed.block_rows for task in tasks)
+    trees, unit = [SumTree() for _ in tasks], max(block_rows(task.packed.cost) for task in tasks)
     for batch in in_multiples(batches, unit, 1 << 21):
         for task, tree in zip(tasks, trees):
             task.add(tree, batch, weight_scale, n_threads)
@@ -163,7 +173,10 @@ def _sums(rows: Rows, tasks: Sequence[_Task]) -> list[Array]:
     rows.meter.passes += 1
     if rows.journal is None:
         return read()
-    asked = [(q.params, q.hard, q.statistics, p.dtype.name, p.starts, inexact) for q, p, inexact, _ in tasks]
+    asked = [
+        (q.params, q.hard, q.statistics, p.dtype.name, p.starts, inexact)
+        for q, p, inexact, _ in tasks
+    ]
     return rows.journal.remembered(asked, read)  # type: ignore[no-any-return]
 
 

@@ -34,6 +34,11 @@ class Predictions(NamedTuple):
     labels: Array  # empty unless wanted
     posterior: Array  # likewise
 
+    @classmethod
+    def empty(cls, n: int, k: int, wanted: Wanted) -> Predictions:
+        posterior = np.empty((n * (wanted.scores or wanted.posterior), k * wanted.posterior))
+        return cls(np.empty(n), np.empty(n * wanted.labels, np.int64), posterior)
+
 
 class Predictor:
     """Rows first go the quickest way. Those that come out too far below the peak to be trusted, which
@@ -64,13 +69,24 @@ class Predictor:
         families = replace(self._gaussian, missing=missing), *self.model.families[1:]
         return replace(self.model, families=families)
 
-    def of_chunk(self, encoder: Encoder, wanted: Wanted, n_threads: int, chunk: Chunk) -> tuple[Batch, Predictions]:
+    def of_chunk(
+        self, encoder: Encoder, wanted: Wanted, n_threads: int, chunk: Chunk
+    ) -> tuple[Batch, Predictions]:
         batch = encoder(chunk)
         out = self(batch, wanted, n_threads, lambda rows: encoder.check_range(chunk, rows))
+        if self._gaussian and len(self.model.families) == 1 and out.scores.min() == -np.inf:
+            place = encoder.table.place(chunk.start + int(out.scores.argmin()))
+            raise ValueError(
+                f"{place} is so far from every component that its log density overflows."
+            )
         return batch, out
 
     def __call__(
-        self, batch: Batch, wanted: Wanted, n_threads: int, check: Callable[[Array], None] | None = None
+        self,
+        batch: Batch,
+        wanted: Wanted,
+        n_threads: int,
+        check: Callable[[Array], None] | None = None,
     ) -> Predictions:
         single = self._gaussian is not None and batch.parts[0].dtype == np.float32
         packed = self._single if single else self._double
@@ -86,14 +102,18 @@ class Predictor:
             np.add(out.scores, batch.constants, out=out.scores)
         return out
 
-    def _mend(self, out: Predictions, batch: Batch, rows: Array, wanted: Wanted, n_threads: int) -> None:
+    def _mend(
+        self, out: Predictions, batch: Batch, rows: Array, wanted: Wanted, n_threads: int
+    ) -> None:
         if self._gaussian:
             gappy = np.isnan(batch.parts[0][rows]).any(axis=1)
             by_pattern = rows[gappy][pattern_order(batch.parts[0][rows[gappy]])]
             for some, missing in (rows[~gappy], False), (by_pattern, True):
                 if len(some):
                     packed = self._gappy if missing else self._double
-                    for whole, part in zip(out, self._run(packed, batch.pick(some), wanted, n_threads)):
+                    for whole, part in zip(
+                        out, self._run(packed, batch.pick(some), wanted, n_threads)
+                    ):
                         if whole.size:
                             whole[some] = part
         # A row that no component can produce tells nothing about them.
@@ -104,17 +124,15 @@ class Predictor:
             out.posterior[impossible] = weights
 
     def _run(self, packed: Packed, batch: Batch, wanted: Wanted, n_threads: int) -> Predictions:
-        n, k = batch.size, self.model.n_components
-        out = Predictions(
-            np.empty(n),
-            np.empty(n * wanted.labels, np.int64),
-            np.empty((n * (wanted.scores or wanted.posterior), k * wanted.posterior)),
-        )
+        n = batch.size
+        out = Predictions.empty(n, self.model.n_components, wanted)
         step = max(256, min(_CALL_ROWS, int(CALL_OPERATIONS * n_threads / packed.cost.operations)))
         for start in range(0, n, step):
             rows = slice(start, start + step)
             part = batch.pick(rows) if n > step else batch
             space = packed.workspace(part.size, -(-part.size // 256), n_threads)
             steps = packed.steps(part, space, statistics=False)
-            driver.predict_rows(space, steps, packed.constants, packed.base[0], *(a[rows] for a in out))
+            driver.predict_rows(
+                space, steps, packed.constants, packed.base[0], *(a[rows] for a in out)
+            )
         return out

@@ -15,6 +15,7 @@ from fastem._families.family import Family
 from fastem._families.gaussian.columns import OutOfRange
 from fastem._families.levels import Inventory, levels_to_model, take_inventory
 from fastem._families.model import Model
+from fastem._fitting.checkpoint import Journal
 from fastem._fitting.encoding import Input
 from fastem._fitting.rows import Meter, Rows, power_of_two
 from fastem._kernels.gaussian.extremes import RUN
@@ -51,9 +52,13 @@ class Weighing(NamedTuple):
     def count(self, asked: str) -> float:
         """How many observations the rows stand for."""
         if not self.n_rows:
-            raise ValueError("sample_weight is zero in every row. At least one weight must be positive.")
+            raise ValueError(
+                "sample_weight is zero in every row. At least one weight must be positive."
+            )
         if not 1e-250 < self.weight < 1e250:
-            raise ValueError(f"sample_weight sums to {self.weight:.3g}, which is out of range. Rescale it.")
+            raise ValueError(
+                f"sample_weight sums to {self.weight:.3g}, which is out of range. Rescale it."
+            )
         return self.weight if self.kind(asked) == "frequency" else self.n_rows
 
 
@@ -70,22 +75,37 @@ class Prepared(NamedTuple):
     sample: Batch  # uniform and in random order, so each of its beginnings is a sample too
     weighing: Weighing
 
+    def journalled(self, journal: Journal | None) -> Prepared:
+        """The same, but with every later pass kept in `journal`."""
+        if journal is None:
+            return self
+        journal.follow(self.rows, [getattr(family, "levels", ()) for family in self.families])
+        return self._replace(rows=replace(self.rows, journal=journal))
+
 
 def _merge(families: tuple[Family, ...], a: Any, b: Any) -> Any:
     if a is None or b is None:
         return a or b
     parts = tuple(type(f).merge_surveys(*ab) for f, *ab in zip(families, a.parts, b.parts))
-    return _Survey(a.weighing.merge(b.weighing), a.constant + b.constant, a.float32 and b.float32, parts)
+    return _Survey(
+        a.weighing.merge(b.weighing), a.constant + b.constant, a.float32 and b.float32, parts
+    )
 
 
 def _survey(
-    families: tuple[Family, ...], window: int, n_threads: int, batches: Iterable[Batch], partition: int
+    families: tuple[Family, ...],
+    window: int,
+    n_threads: int,
+    batches: Iterable[Batch],
+    partition: int,
 ) -> list[_Survey | None]:
     total = None
     for batch in in_multiples(batches, window, window):
         survey = _Survey(
             Weighing.of(batch.size, batch.weights),
-            0.0 if batch.constants is None else float((batch.constants * batch.row_weights()).sum()),
+            0.0
+            if batch.constants is None
+            else float((batch.constants * batch.row_weights()).sum()),
             all(getattr(part, "dtype", None) == np.float32 for part in batch.parts),
             tuple(family.survey(part, n_threads) for family, part in zip(families, batch.parts)),
         )
@@ -96,15 +116,18 @@ def _survey(
 def _with_levels(family: Family, chunks: Stream[Chunk]) -> Family:
     if not isinstance(family, CategoricalFamily):
         return family
-    names = family.names
-    inventory = chunks.fold(lambda items, _: take_inventory(items, names), Inventory.merge)
+    inventory = chunks.fold(lambda items, _: take_inventory(items, family.names), Inventory.merge)
     Weighing(inventory.n_rows, inventory.weight).count("auto")
+    if family.levels:  # a fit that goes on from another keeps its levels
+        return family.with_levels(family.levels, True, inventory.n_rows)
     missing = [None in counter for counter in inventory.counts]
-    return family.with_levels(levels_to_model(inventory, names), missing, inventory.n_rows)
+    return family.with_levels(levels_to_model(inventory, family.names), missing, inventory.n_rows)
 
 
 def _rereadable(data: Input, families: tuple[Family, ...]) -> bool:
-    plain = data.weights is None or (isinstance(data.weights, np.ndarray) and bool(data.weights.all()))
+    plain = data.weights is None or (
+        isinstance(data.weights, np.ndarray) and bool(data.weights.all())
+    )
     whole = data.columns == (tuple(range(data.table.n_columns)),) and families[0].reads == "numbers"
     return data.table.direct and whole and plain
 
@@ -116,9 +139,13 @@ def prepare(
     weight_kind: str,
     rng: np.random.Generator | None,
     meter: Meter,
+    chunks: Stream[Chunk] | None = None,
 ) -> Prepared:
-    """Read and check every row. Without `rng` there will be no search, so the sample is small."""
-    chunks = data.chunks(families)
+    """Read and check every row. Without `rng` there will be no search, so the sample is small.
+
+    `chunks`, if given, stand in for the table's own.
+    """
+    chunks = chunks or data.chunks(families)
     if any(isinstance(family, CategoricalFamily) for family in families):
         chunks, meter.passes = chunks.kept(), meter.passes + 1
         families = tuple(_with_levels(family, chunks) for family in families)
@@ -127,12 +154,23 @@ def prepare(
     batches = batches if _rereadable(data, families) else batches.kept()
     row_bytes = 8 * sum(len(f.names) for f in families if f.reads == "numbers") + 8
     rows = Rows(batches, (), 0.0, 0.0, 0.0, False, data.n_threads, meter)
-    job = partial(_survey, families, power_of_two(_WINDOW_BYTES / row_bytes, RUN, 1 << 17), rows.job_threads)
+    job = partial(
+        _survey, families, power_of_two(_WINDOW_BYTES / row_bytes, RUN, 1 << 17), rows.job_threads
+    )
     surveys = rows.fold(job, operator.add)
     survey = reduce(partial(_merge, families), surveys) or _Survey(Weighing(), 0.0, False, ())
     count, weight = survey.weighing.count(weight_kind), survey.weighing.weight
     sizes = tuple(part.weighing.n_rows if part else 0 for part in surveys)
-    rows = Rows(batches, sizes, weight, count, survey.constant / weight, survey.float32, data.n_threads, meter)
+    rows = Rows(
+        batches,
+        sizes,
+        weight,
+        count,
+        survey.constant / weight,
+        survey.float32,
+        data.n_threads,
+        meter,
+    )
     sample = _draw(rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng)
     head = sample.pick(slice(_CALIBRATION_ROWS))
     try:
@@ -148,7 +186,9 @@ def prepare(
 
 def _draw(rows: Rows, wanted: int, n_components: int, rng: np.random.Generator | None) -> Batch:
     """A sample keyed on the seed and the number of rows alone. Past a third, all rows do as well."""
-    size = max(_CALIBRATION_ROWS, power_of_two(min(wanted, rows.size / 3), 1, 1 << 18), 16 * n_components)
+    size = max(
+        _CALIBRATION_ROWS, power_of_two(min(wanted, rows.size / 3), 1, 1 << 18), 16 * n_components
+    )
     rng = rng or np.random.default_rng(0)
     return rows.take(rng.choice(rows.size, min(size, rows.size), replace=False))
 

@@ -34,11 +34,15 @@ def ranking(model: Model, fits: Fits, count: float) -> Array:
 class Search:
     """The work is budgeted in operations, not seconds, so that a seed fixes the result."""
 
-    def __init__(self, model: Model, data: Prepared, rng: np.random.Generator, effort: float = 1.0) -> None:
+    def __init__(
+        self, model: Model, data: Prepared, rng: np.random.Generator, effort: float = 1.0
+    ) -> None:
         self._model, self._data, self._rng = model, data, rng
         n, operations = data.rows.size, model.cost.operations
         passes = min(K("PASSES", 20) * n, K("CAP", 6e10) / operations + 2 * n)
-        self._budget = effort * max(passes, min(K("FLOOR", 2e9) / operations, 3000 * n))  # in rows evaluated
+        self._budget = effort * max(
+            passes, min(K("FLOOR", 2e9) / operations, 3000 * n)
+        )  # in rows evaluated
         self._spent = 0
         size = max(K("N0", 2048), K("PERP", 8) * model.n_parameters, 32 * model.n_components)
         self.sample = self._sample(int(size))
@@ -67,7 +71,9 @@ class Search:
         while len(fits.objective) > keep:
             n = max(keep, len(fits.objective) // int(K("DROP", 3)))
             fits = self._climb(self.sample, take(fits, slice(n)), steps)
-        return self._climb(self.sample, fits, int(K("LAST", 30))) if not fits.converged.all() else fits
+        return (
+            self._climb(self.sample, fits, int(K("LAST", 30))) if not fits.converged.all() else fits
+        )
 
     def _affordable(self, share: float, least: int, most: int) -> int:
         return int(np.clip(share * self._budget / (20 * self.sample.rows.size), least, most))
@@ -89,8 +95,13 @@ class Search:
         while k > 1 and idle < K("PATIENCE", 2) and self._spent < K("USE", 0.7) * self._budget:
             moves = Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)
             n = self._affordable(K("MSHARE", 0.06), 3, int(K("MOVES", 18)))
-            pool, before = self._best(join([pool, self._race(moves.moved(n), 1)]), 3), pool.objective[0]
-            idle = 0 if abs(pool.objective[0] - before) > 0.05 / self.sample.rows.count else idle + 1
+            pool, before = (
+                self._best(join([pool, self._race(moves.moved(n), 1)]), 3),
+                pool.objective[0],
+            )
+            idle = (
+                0 if abs(pool.objective[0] - before) > 0.05 / self.sample.rows.count else idle + 1
+            )
         return pool
 
     def refine(self, pool: Fits) -> Fits:

@@ -1,6 +1,6 @@
 """The tile driver: the one loop over rows, for every family and for fitting and prediction.
 
-    rows -> tile: log densities -> log-sum-exp -> statistics (or one result for each row)
+rows -> tile: log densities -> log-sum-exp -> statistics (or one result for each row)
 """
 
 from typing import NamedTuple
@@ -82,7 +82,9 @@ def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: 
         for t in range(0, len(rows), width(zero)):
             store(joint, k, t, constant)
     first = np.int64(0)
-    tile = Tile(worker, model, first, n_components, size, rows, joint, job.tile_weights[worker], sums)
+    tile = Tile(
+        worker, model, first, n_components, size, rows, joint, job.tile_weights[worker], sums
+    )
     for address in job.densities:
         call(address, (tile,))
     return tile
@@ -148,13 +150,13 @@ def block_sums(
     constants: Array,
     *,
     n_rows: int,
-    weights: Array | None,
-    weight_scale: float,
-    labels: Array | None,
     block_rows: int,
     n_sums: int,
-    hard: bool,
-    far: float,
+    weights: Array | None = None,
+    weight_scale: float = 1.0,
+    labels: Array | None = None,
+    hard: bool = False,
+    far: float = -np.inf,
 ) -> Array:
     """One fused E step: (blocks, models, sums).
 

@@ -51,7 +51,10 @@ def remember(old: Array, new: Array, lengths: Array, secants: Array, counts: Arr
             keep = (1 - _LEAST_CURVATURE) * expected / (expected - curvature)
             for row in range(EM_STEP, GRADIENT + 1):
                 _combine(secant[row], keep, old[m, row], (1 - keep) * lengths[m])
-        usable = _dot(secant, POSITION, secant, GRADIENT) > 0 and _dot(secant, EM_STEP, secant, GRADIENT) > 0
+        usable = (
+            _dot(secant, POSITION, secant, GRADIENT) > 0
+            and _dot(secant, EM_STEP, secant, GRADIENT) > 0
+        )
         counts[m] = counts[m] + 1 if usable else 0
 
 

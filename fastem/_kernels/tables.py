@@ -46,7 +46,9 @@ def _densities(
                 for g in range(len(codes.offsets)):
                     total += load(table, codes.offsets[g] + codes.codes[row, g], 0, 1, band)
             if counts is not None:
-                for e in range(np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])):
+                for e in range(
+                    np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])
+                ):
                     total += load(table, counts.cells[e], 0, 1, band) * counts.values[e]
             store(by_row, t, 0, total)
         first = b * width(zero)
@@ -72,7 +74,9 @@ def _statistics(
                 for g in range(len(codes.offsets)):
                     accumulate(sums, 0, (codes.offsets[g] + codes.codes[row, g]) * size, shares)
             if counts is not None:
-                for e in range(np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])):
+                for e in range(
+                    np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])
+                ):
                     accumulate(sums, 0, np.int64(counts.cells[e]) * size, shares * counts.values[e])
 
 
@@ -110,7 +114,9 @@ class TablePlan:
         densities = [space.bind(_densities, self._band, self._tables, *entries, turned)]
         if at is None:
             return Steps(densities, [])
-        return Steps(densities, [space.bind(_statistics, self._band, at, self._n_cells, *entries, turned)])
+        return Steps(
+            densities, [space.bind(_statistics, self._band, at, self._n_cells, *entries, turned)]
+        )
 
     def totals(self, sums: Array) -> Array:
         """Unpack this family's cells of sums into the table's shape."""

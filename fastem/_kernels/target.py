@@ -10,7 +10,9 @@ from numba.core.codegen import get_host_cpu_features
 
 from fastem._types import Array
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(
+    ","
+)
 
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 REGISTERS = 32 if {"+avx512f", "+neon"} & {*_FEATURES} else 16

@@ -39,7 +39,9 @@ def narrowed(tile: Tile, k: int, size: int, rows: Array) -> Tile:
 
 
 _EXAMPLES = {
-    np.dtype(dtype): Tile(0, 0, 0, 0, 0, np.empty(0, np.int64), *np.empty((2, 1, 1), dtype), np.empty(0))
+    np.dtype(dtype): Tile(
+        0, 0, 0, 0, 0, np.empty(0, np.int64), *np.empty((2, 1, 1), dtype), np.empty(0)
+    )
     for dtype in (np.float32, np.float64)
 }
 

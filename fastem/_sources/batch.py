@@ -89,6 +89,8 @@ def in_multiples(batches: Iterable[Batch], unit: int, most: int) -> Iterator[Bat
         yield concatenate(held)
 
 
-def by_window(change: Callable[[Batch], Batch], size: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+def by_window(
+    change: Callable[[Batch], Batch], size: int, batches: Iterable[Batch]
+) -> Iterator[Batch]:
     """Change windows of exactly `size` rows, so that the result is the same however rows came."""
     return map(change, in_multiples(batches, size, size))

@@ -36,6 +36,10 @@ class Budget:
         """The limit; by default half of what is free when first asked."""
         return max(_free_memory() // 2, _LARGEST_CHUNK) if self._limit is None else self._limit
 
+    def allows(self, size: float) -> bool:
+        """Whether `size` bytes are within the limit."""
+        return (self._limit is None and size <= _LARGEST_CHUNK) or size <= self.bytes
+
     def has_room(self, size: int) -> bool:
         """Whether the live shelves, with `size` more bytes, fit in their half of the budget."""
         held = size + sum(shelf.resident for shelf in self.shelves)

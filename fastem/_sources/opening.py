@@ -19,6 +19,10 @@ def open_table(data: Data, *, once: bool = False) -> Table:
         return MemoryTable(to_block(data))
     if isinstance(data, Table):
         return data
+    if hasattr(data, "__dask_graph__"):
+        from fastem._sources.distributed import DaskTable
+
+        return DaskTable(data)
     if isinstance(data, Scan):
         return FileTable(data)
     if _is_path(data) or (isinstance(data, list | tuple) and data and all(map(_is_path, data))):

@@ -53,6 +53,23 @@ class Chunk(NamedTuple):
     labels: Array | None  # int64, >= -1
     kept: Any  # a pyarrow Table
 
+    def pick(self, rows: slice) -> Chunk:
+        """Some consecutive rows."""
+        span = range(self.size)[rows]
+        if len(span) == self.size:
+            return self
+        numbers, counts, weights, labels, kept = (
+            None if field is None else field[span.start : span.stop]
+            for field in (self.numbers, self.counts, self.weights, self.labels, self.kept)
+        )
+        categories = tuple(Coded(codes[rows], levels) for codes, levels in self.categories)
+        return Chunk(
+            self.start + span.start, len(span), numbers, categories, counts, weights, labels, kept
+        )
+
+    def pieces(self, size: int) -> Iterator[Chunk]:
+        return (self.pick(slice(start, start + size)) for start in range(0, self.size, size))
+
 
 class Table(ABC):
     """Rows that can be read from the start any number of times."""

@@ -21,23 +21,25 @@ class Columns(NamedTuple):
     floors: Array  # automatic
     varying: Array
     largest: float  # magnitude
-    sample: Array  # with missing cells at their column's mean
-    weights: Array
-
-    def covariance(self) -> Array:
-        centred, shares = self.sample - self.means, self.weights / self.weights.sum()
-        n = max(self.weights.sum(), len(shares), 2)
-        return (centred.T * shares) @ centred * (n / (n - 1))  # type: ignore[no-any-return]
+    covariance: Array  # of the sample, for priors: a matrix if `full`, else its diagonal
 
 
-def describe(survey: Array, n_rows: int, sample: Array, weights: Array, names: tuple[str, ...]) -> Columns:
+def check_range(survey: Array) -> float:
+    """The largest magnitude."""
+    largest = float(-survey[:2].min())
+    if largest > LARGEST:
+        raise OutOfRange
+    return largest
+
+
+def describe(
+    survey: Array, n_rows: int, sample: Array, weights: Array, names: tuple[str, ...], full: bool
+) -> Columns:
     """`survey` is from `extremes`."""
     low, high = survey[0], -survey[1]
     for j in np.flatnonzero(low > high):
         raise ValueError(f"Column {names[j]} has no observed value. Leave it out.")
-    largest = max(-low.min(), high.max())
-    if largest > LARGEST:
-        raise OutOfRange
+    largest = check_range(survey)
     spans = high - low
     for j in np.flatnonzero((spans > 0) & (spans < SMALLEST_SPREAD)):
         raise ValueError(
@@ -58,7 +60,10 @@ def describe(survey: Array, n_rows: int, sample: Array, weights: Array, names: t
     scales = np.diff(np.take_along_axis(ordered, ranks, axis=1))[:, 0] / 2.56  # 1 for a unit normal
     scales = np.where(scales > spans / LARGEST + SMALLEST_SPREAD, scales, np.sqrt(variances))
     floors, varying = automatic_floors(gaps, variances, spans), spans > 0
-    return Columns(means, np.where(varying, scales, 1.0), floors, varying, largest, filled, weights)
+    n = max(weights.sum(), len(weights), 2)
+    centred = (filled - means) * np.sqrt(weights / weights.sum() * n / (n - 1))[:, None]
+    spread = centred.T @ centred if full else np.square(centred).sum(axis=0)
+    return Columns(means, np.where(varying, scales, 1.0), floors, varying, largest, spread)
 
 
 def pattern_order(numbers: Array) -> Array:

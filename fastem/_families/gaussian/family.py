@@ -11,7 +11,7 @@ import numpy as np
 
 from fastem._families.family import Cost, Family
 from fastem._families.gaussian import values
-from fastem._families.gaussian.columns import Columns, describe, sort_by_pattern
+from fastem._families.gaussian.columns import Columns, check_range, describe, sort_by_pattern
 from fastem._families.gaussian.floors import CONSTANT_VARIANCE, apply_floors
 from fastem._families.gaussian.prior import Prior, make_prior
 from fastem._families.gaussian.structures import Structure
@@ -38,7 +38,9 @@ class GaussianFamily(Family):
     missing: bool = False
     columns: Columns = None  # type: ignore[assignment]  # set by `calibrated`; only fitting needs it
 
+    Params: ClassVar[Any] = GaussianParams
     reads: ClassVar[str] = "numbers"
+    learnt: ClassVar = ("columns", "missing")
     merge_surveys: ClassVar[Any] = np.minimum
 
     @property
@@ -49,6 +51,10 @@ class GaussianFamily(Family):
     def pooled(self) -> bool:
         return self.structure.common and not self.structure.diagonal
 
+    @property
+    def _wants_covariance(self) -> bool:
+        return self.d <= 64 or (self.prior is not None and not self.structure.diagonal)
+
     def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Any, None]:
         return chunk.numbers, None
 
@@ -56,8 +62,34 @@ class GaussianFamily(Family):
         return extremes(part, n_threads)
 
     def calibrated(self, survey: Array, n_rows: int, sample: Array, weights: Array) -> Self:
-        columns = describe(survey, n_rows, sample, weights, self.names)
+        columns = describe(survey, n_rows, sample, weights, self.names, self._wants_covariance)
         return replace(self, columns=columns, missing=bool(survey[3].any()))
+
+    def adapted(self, survey: Array, part: Array, batch: Batch) -> Self:
+        check_range(survey)
+        missing, old = bool(survey[3].any()), self.columns
+        if (
+            old is not None
+            and (old.varying | (survey[0] >= -survey[1]) & ~(abs(survey[0] - old.means) > 0)).all()
+        ):
+            return self if missing == self.missing else replace(self, missing=missing)
+        # The floors are unknown, or a constant column has begun to vary.
+        blank = survey[0] > -survey[1]
+        new = describe(
+            np.where(blank, 0.0, survey),
+            batch.size,
+            part,
+            batch.row_weights(),
+            self.names,
+            self._wants_covariance,
+        )
+        floors = np.where(new.varying, new.floors, 1e-30 * np.maximum(new.means**2, 1e-30))
+        floors = floors if old is None else np.where(old.varying, old.floors, floors)
+        return replace(
+            self,
+            missing=missing,
+            columns=new._replace(floors=floors, varying=np.ones(self.d, bool)),
+        )
 
     def rearranger(self, sample: Batch, n_rows: int) -> Any:
         return sort_by_pattern if self.missing else None
@@ -73,9 +105,13 @@ class GaussianFamily(Family):
             operations = min(operations, 2 * d * (d + 3) + 8 * d * k)
         return Cost(operations * (4 if self.missing else 1) + 8 * d, k * (cells + d), 8 * d)
 
-    def plan(self, params: GaussianParams, dtype: np.dtype[Any], previous: Any = None) -> GaussianPlan:
+    def plan(
+        self, params: GaussianParams, dtype: np.dtype[Any], previous: Any = None
+    ) -> GaussianPlan:
         centres = None if previous is None else previous.mean
-        return GaussianPlan(params.means, params.factors, dtype, missing=self.missing, centres=centres)
+        return GaussianPlan(
+            params.means, params.factors, dtype, missing=self.missing, centres=centres
+        )
 
     def statistics(self, plan: GaussianPlan, sums: Array, counts: Array) -> GaussianMoments:
         centres, first, second, pool = plan.moments(sums)
@@ -94,16 +130,23 @@ class GaussianFamily(Family):
     def suits_float32(self, params: GaussianParams) -> bool:
         scales = diagonals(params.factors)
         largest = max(scales.max(), 1 / scales.min(), np.abs(params.means).max())
-        if self.missing or max(largest, self.columns.largest if self.columns else 0) > _FLOAT32_RANGE:
+        if (
+            self.missing
+            or max(largest, self.columns.largest if self.columns else 0) > _FLOAT32_RANGE
+        ):
             return False
         return _well_conditioned(params.covariances, params.factors)
 
-    def inexact(self, plan: GaussianPlan, stats: GaussianMoments, counts: Array, dtype: np.dtype[Any]) -> bool:
+    def inexact(
+        self, plan: GaussianPlan, stats: GaussianMoments, counts: Array, dtype: np.dtype[Any]
+    ) -> bool:
         floors = self.floors if self.columns else 0.0
         variances = np.maximum(diagonals(stats.covariance), floors)
         offsets = stats.shift if plan.pool is None else stats.mean - plan.pool
         if (offsets * offsets > _CANCELLATION[dtype.itemsize] * variances).any():
-            return dtype != np.float64 or plan.pool is not None or (stats.mean != stats.centre).any()
+            return (
+                dtype != np.float64 or plan.pool is not None or (stats.mean != stats.centre).any()
+            )
         if dtype == np.float64:
             return False
         covariances = stats.covariance[counts > 0][None][:, : 1 if self.pooled else None]
@@ -131,7 +174,7 @@ class GaussianFamily(Family):
 
     def _prior(self, k: int) -> Prior:
         if k not in self._priors:
-            data = self.columns.means, self.columns.covariance()
+            data = self.columns.means, self.columns.covariance
             self._priors[k] = make_prior(self.prior or {}, self.structure, k, *data)
         return self._priors[k]
 
@@ -139,14 +182,20 @@ class GaussianFamily(Family):
         return 0.0 if self.prior is None else self._prior(params.means.shape[1]).log_density(params)
 
     def maximise(
-        self, stats: GaussianMoments, counts: Array, previous: GaussianParams | None, n_threads: int = 1
+        self,
+        stats: GaussianMoments,
+        counts: Array,
+        previous: GaussianParams | None,
+        n_threads: int = 1,
     ) -> GaussianParams:
         means, scatter = stats.mean, stats.covariance
         held = previous.means if previous and "means" in self.fixed else None
         if held is not None:
             means, scatter = held, scatter + square(means - held, scatter)
         if self.prior is not None:
-            means, scatter, counts = self._prior(counts.shape[1]).update(means, scatter, counts, held)
+            means, scatter, counts = self._prior(counts.shape[1]).update(
+                means, scatter, counts, held
+            )
         if previous and "covariances" in self.fixed:
             return previous._replace(means=means)
         if previous and not counts.all():
@@ -154,7 +203,12 @@ class GaussianFamily(Family):
         return self._covariances(means, scatter, counts, previous, n_threads)
 
     def _covariances(
-        self, means: Array, scatter: Array, counts: Array, previous: GaussianParams | None, n_threads: int
+        self,
+        means: Array,
+        scatter: Array,
+        counts: Array,
+        previous: GaussianParams | None,
+        n_threads: int,
     ) -> GaussianParams:
         old = previous.covariances if previous else None
         fitted = self.structure.fit(scatter, counts, old, self.floors.min())
@@ -169,13 +223,19 @@ class GaussianFamily(Family):
             return self._no_worse(params, previous, scatter, counts)
         return params
 
-    def _no_worse(self, new: GaussianParams, old: GaussianParams, scatter: Array, counts: Array) -> GaussianParams:
+    def _no_worse(
+        self, new: GaussianParams, old: GaussianParams, scatter: Array, counts: Array
+    ) -> GaussianParams:
         """A floored matrix is not quite the best that is allowed, so it may lose to the old one."""
 
         def misfit(factors: Array) -> Array:
             return counts * (values.log_determinants(factors) + values.mismatch(factors, scatter))  # type: ignore[no-any-return]
 
-        loss = np.where((diagonals(old.covariances) >= self.floors).all(axis=2), misfit(new.factors) - misfit(old.factors), -np.inf)
+        loss = np.where(
+            (diagonals(old.covariances) >= self.floors).all(axis=2),
+            misfit(new.factors) - misfit(old.factors),
+            -np.inf,
+        )
         better = (loss.sum(axis=1) if self.structure.coupled else loss) <= 0
         covariances, factors = where(better, new[1:3], old[1:3])
         return new._replace(covariances=covariances, factors=factors)
@@ -209,7 +269,9 @@ class GaussianFamily(Family):
             parts = (precision @ means[..., None])[..., 0], precision @ covariance @ precision / 2
         return np.concatenate([part.reshape(*step.shape[:2], -1) for part in parts], axis=2)
 
-    def overshoots(self, stats: GaussianMoments, plain: GaussianMoments, params: GaussianParams) -> Array:
+    def overshoots(
+        self, stats: GaussianMoments, plain: GaussianMoments, params: GaussianParams
+    ) -> Array:
         """Whether any covariance shrinks, in any direction, by most of its current size."""
         room = 0.7 * params.covariances + (stats.covariance - plain.covariance)
         lengths = room if self.structure.diagonal else diagonals(values.factorise(room))
@@ -219,9 +281,13 @@ class GaussianFamily(Family):
         means = np.where(np.isnan(rows), self.columns.means, rows).reshape(*shape, self.d)
         variances = np.where(self.columns.varying, self.columns.scales**2, 0.0)
         spread = variances if self.structure.diagonal else np.diag(variances)
-        return GaussianMoments(means, np.zeros_like(means), np.broadcast_to(spread, shape + spread.shape))
+        return GaussianMoments(
+            means, np.zeros_like(means), np.broadcast_to(spread, shape + spread.shape)
+        )
 
-    def narrowed(self, stats: GaussianMoments, parent: GaussianMoments, factor: Array) -> GaussianMoments:
+    def narrowed(
+        self, stats: GaussianMoments, parent: GaussianMoments, factor: Array
+    ) -> GaussianMoments:
         spread = 1.0 if self.structure.common else leading(factor, parent.covariance) ** 2
         return stats._replace(covariance=parent.covariance * spread)
 
@@ -233,13 +299,19 @@ class GaussianFamily(Family):
         turns = rng.integers(1, 6, shape)
         for turn in range(turns.max()):  # power iteration, in standardised units
             normal = step / scales / scales
-            image = covariance * normal if covariance.ndim == 3 else (covariance @ normal[..., None])[..., 0]
+            image = (
+                covariance * normal
+                if covariance.ndim == 3
+                else (covariance @ normal[..., None])[..., 0]
+            )
             length = np.sqrt(np.abs((image * normal).sum(axis=2, keepdims=True)))
             step = np.where(turn < turns, ratio(image, length), step)
         halo = (rng.random(shape) < 0.25) & (not self.structure.common)
         step, swell = np.where(halo, 0.0, 0.8 * step), leading(0.6 * halo[..., 0], covariance)
         rest = covariance - square(step, covariance)
-        return tuple(GaussianMoments(stats.mean, sign * step, rest * (1 + sign * swell)) for sign in (1, -1))  # type: ignore[return-value]
+        return tuple(
+            GaussianMoments(stats.mean, sign * step, rest * (1 + sign * swell)) for sign in (1, -1)
+        )  # type: ignore[return-value]
 
     def floored(self, params: GaussianParams) -> Array:
         return params.floored
@@ -267,4 +339,6 @@ class GaussianFamily(Family):
 def _well_conditioned(covariances: Array, factors: Array) -> bool:
     if covariances.ndim == 3:
         return True
-    return bool(values.inflation(covariances, factors).max() < _FLOAT32_INFLATION * covariances.shape[2])
+    return bool(
+        values.inflation(covariances, factors).max() < _FLOAT32_INFLATION * covariances.shape[2]
+    )

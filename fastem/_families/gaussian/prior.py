@@ -45,18 +45,18 @@ class Prior(NamedTuple):
 def make_prior(
     given: Mapping[str, Any], structure: Structure, k: int, mean: Array, covariance: Array
 ) -> Prior:
-    """Fill in what is not `given` from the data's mean and (d, d) covariance."""
+    """Fill in what is not `given` from the data's mean and covariance."""
     d = len(mean)
     dof, scale = given.get("dof", d + 2), covariance / k ** (2 / d)
     if structure.diagonal:
-        scale = np.trace(scale) / d
+        scale = (scale.diagonal() if scale.ndim == 2 else scale).mean()
     scale = np.asarray(given.get("scale", scale), np.float64)
-    matrix = scale if scale.ndim == 2 else np.diag(np.broadcast_to(scale, d))
+    variances = scale.diagonal() if scale.ndim == 2 else np.broadcast_to(scale, d)
     if structure.diagonal:
         copies = d if structure.spherical else 1
-        scatter, rows = np.diag(matrix) / copies, (dof + 2) / copies
+        scatter, rows = variances / copies, (dof + 2) / copies
     else:
-        scatter, rows = matrix, dof + d + 1
+        scatter, rows = scale if scale.ndim == 2 else np.diag(variances), dof + d + 1
     share = 1 / k if structure.common else 1
     mean = np.broadcast_to(np.asarray(given.get("mean", mean), np.float64), d)
     return Prior(mean, given.get("shrinkage", 0.01), scatter * share, 1 + rows * share)

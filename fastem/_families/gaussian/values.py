@@ -34,7 +34,9 @@ class GaussianMoments(NamedTuple):
         """Chan's update, where `other` has `share` of the weight."""
         step = (other.centre - self.centre) + (other.shift - self.shift)
         b = leading(share, self.covariance)
-        covariance = (1 - b) * (self.covariance + b * square(step, self.covariance)) + b * other.covariance
+        covariance = (1 - b) * (
+            self.covariance + b * square(step, self.covariance)
+        ) + b * other.covariance
         b = share[..., None]
         nearer = b > 0.5  # keep the heavier side's centre
         shift = np.where(nearer, other.shift - (1 - b) * step, self.shift + b * step)

@@ -134,7 +134,9 @@ def layout(d: int) -> tuple[Array, Array, int]:
         cells = at + np.arange(panel + len(triangle[0]) + panel * i)
         first[i : i + panel], diagonal, blocks = np.split(cells, [panel, len(cells) - panel * i])
         second[i + triangle[0], i + triangle[1]] = diagonal
-        second[i : i + panel, :i] = blocks.reshape(-1, panel, panel).swapaxes(0, 1).reshape(panel, i)
+        second[i : i + panel, :i] = (
+            blocks.reshape(-1, panel, panel).swapaxes(0, 1).reshape(panel, i)
+        )
         at += len(cells)
     return first[:d], np.maximum(second, second.T)[:d, :d], at
 

@@ -35,7 +35,12 @@ class Gaps(NamedTuple):
 
 @step
 def find_runs(g: Gaps, tile: Tile) -> None:
-    raw, x, runs, missing = g.raw[tile.worker], g.x[tile.worker], g.runs[tile.worker], g.missing[tile.worker]
+    raw, x, runs, missing = (
+        g.raw[tile.worker],
+        g.x[tile.worker],
+        g.runs[tile.worker],
+        g.missing[tile.worker],
+    )
     d, n_runs, changes = g.means.shape[2], 0, tile.weights[0]  # weights are not yet in use
     for t in range(tile.size):
         changes[t] = t == 0
@@ -74,7 +79,9 @@ def _condition(precision: Array, missing: Array, work: Array, out: Array) -> flo
 
 
 @leaf
-def _fill(g: Gaps, tile: Tile, k: int, start: int, stop: int, missing: Array, spread: Array) -> None:
+def _fill(
+    g: Gaps, tile: Tile, k: int, start: int, stop: int, missing: Array, spread: Array
+) -> None:
     """x_m = mean_m - P_mm^-1 P_mo (x_o - mean_o). Lanes past `stop` are mended by their own run."""
     raw, x, pull = g.raw[tile.worker], g.x[tile.worker], g.pull[tile.worker]
     mean, precision, zero = g.means[tile.model, k], g.precisions[tile.model, k], zeros(x, 1, 2)
@@ -100,7 +107,10 @@ def around_full(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
     for k in range(tile.first, tile.last):
         for run in range(runs[0]):
             pattern = g.missing[tile.worker, run]
-            missing, joint = pattern[1 : pattern[0] + 1], tile.joint[k][runs[run + 1] : runs[run + 2]]
+            missing, joint = (
+                pattern[1 : pattern[0] + 1],
+                tile.joint[k][runs[run + 1] : runs[run + 2]],
+            )
             if not len(missing):
                 continue
             half_log_det = _condition(g.precisions[tile.model, k], missing, work, spread)
@@ -109,7 +119,9 @@ def around_full(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
                 mass = _sum(tile.joint, k, runs[run + 1], runs[run + 2])
                 for a in range(len(missing)):
                     for b in range(len(missing)):
-                        tile.sums[g.at + (k * d + missing[a]) * d + missing[b]] += mass * spread[a, b]
+                        tile.sums[g.at + (k * d + missing[a]) * d + missing[b]] += (
+                            mass * spread[a, b]
+                        )
             else:
                 for t in range(len(joint)):
                     joint[t] += BITS * (half_log_det + len(missing) * _HALF_LOG_2PI)
@@ -145,6 +157,14 @@ def around_diagonal(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
             if summing:
                 tile.sums[g.at + k * d + j] += total(mass) * variance
         call(inner, (narrowed(tile, k, tile.size, tile.rows),))
+
+
+@step
+def add_completed(columns: Array, out: Array, tile: Tile) -> None:
+    x = columns[tile.worker]
+    for t in range(tile.size):
+        for j in range(out.shape[1]):
+            out[tile.rows[t], j] += tile.joint[tile.first, t] * x[j, t]
 
 
 @kernel

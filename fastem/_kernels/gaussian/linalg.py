@@ -49,7 +49,9 @@ def precision_factors(covariances: Array, n_threads: int = 1) -> Array:
     d = covariances.shape[-1]
     matrices = np.array(covariances, np.float64, order="C").reshape(-1, d, d)
     inverses = np.empty_like(matrices)
-    launch(_factorise, (matrices, inverses), workers_for(len(matrices), matrices.size * d, n_threads))
+    launch(
+        _factorise, (matrices, inverses), workers_for(len(matrices), matrices.size * d, n_threads)
+    )
     return inverses.reshape(covariances.shape).swapaxes(-1, -2)
 
 

@@ -96,7 +96,9 @@ class GaussianPlan:
         points = self._means if self.pool is None else self.pool
         rows, columns, scale = _trapezoids(self._d)
         self._panels = np.empty((*points.shape[:2], *scale.shape), self._dtype)
-        np.multiply(self._factors[:, :, rows, columns], scale, out=self._panels, casting="same_kind")
+        np.multiply(
+            self._factors[:, :, rows, columns], scale, out=self._panels, casting="same_kind"
+        )
         self._rounded = self._centres(points, self._height)
         if self._dtype != np.float64:
             error = (self._rounded[:, :, 0, : self._d] - points) * _SCALE
@@ -118,11 +120,19 @@ class GaussianPlan:
     def n_sums(self) -> int:
         return sum(self._sizes)
 
-    def steps(self, numbers: Array, space: Workspace, at: int | None) -> Steps:
-        """Steps on the rows of `numbers`. They add to sums from cell `at`, unless it is None."""
+    def steps(
+        self, numbers: Array, space: Workspace, at: int | None, completed: Array | None = None
+    ) -> Steps:
+        """Steps on the rows of `numbers`. They add to sums from cell `at`, unless it is None.
+
+        If `completed` is given, they add the rows' expected values to it instead of moments to sums.
+        """
         numbers, x = frozen(numbers), space.scratch(self._height)
         densities = self._densities(space, x)
-        sums = Steps([], []) if at is None else self._statistics(numbers, space, x, at)
+        if completed is not None:
+            sums = Steps([], [space.bind(gaps.add_completed, x, completed)])
+        else:
+            sums = Steps([], []) if at is None else self._statistics(numbers, space, x, at)
         if self._missing:
             return self._around_gaps(numbers, space, x, at, densities + sums.statistics, sums)
         return sums._replace(densities=[space.bind(load_columns, numbers, x), *densities])
@@ -131,23 +141,36 @@ class GaussianPlan:
         if self._diagonal:
             return [space.bind(diagonal.densities, self._terms, x)]
         shape = full.blocking(self._d)
-        strip = space.n_workers, round_up(self._d, len(shape.panel)), len(shape.strip) * lanes_of(space.dtype)
-        whitener = full.Whitener(shape, self._rounded, self._panels, x, aligned_zeros(strip, space.dtype))
+        strip = (
+            space.n_workers,
+            round_up(self._d, len(shape.panel)),
+            len(shape.strip) * lanes_of(space.dtype),
+        )
+        whitener = full.Whitener(
+            shape, self._rounded, self._panels, x, aligned_zeros(strip, space.dtype)
+        )
         if self.pool is None:
             return [space.bind(full.densities, whitener)]
         y = space.scratch(self._height)
-        return [space.bind(pooled.whiten, whitener, y), space.bind(diagonal.densities, self._terms, y)]
+        return [
+            space.bind(pooled.whiten, whitener, y),
+            space.bind(diagonal.densities, self._terms, y),
+        ]
 
     def _statistics(self, numbers: Array, space: Workspace, x: Array, at: int) -> Steps:
         steps = []
         if self._sizes[0]:
-            steps.append(space.bind(diagonal.statistics, self._centres(self._about, self._d), at, x))
+            steps.append(
+                space.bind(diagonal.statistics, self._centres(self._about, self._d), at, x)
+            )
         if self._diagonal:
             return Steps([], steps)
         panel = full.square(self._d)
         centres = self._centres(self._about if self.pool is None else self.pool, self._height)
         scratch = space.scratch(round_up(self._d, len(panel))), space.scratch(len(panel))
-        scatter = full.Scatter(panel, at + self._sizes[0], full.layout(self._d)[2], centres, x, *scratch)
+        scatter = full.Scatter(
+            panel, at + self._sizes[0], full.layout(self._d)[2], centres, x, *scratch
+        )
         if self.pool is not None:
             return Steps([], [*steps, space.bind(pooled.scatter, scatter)])
         below = 0.0 if self._missing else _gathering_pays_below(self._d, space.dtype)
@@ -157,7 +180,13 @@ class GaussianPlan:
         return Steps([], [space.bind(full.statistics, scatter, compactor)], (load,))
 
     def _around_gaps(
-        self, numbers: Array, space: Workspace, x: Array, at: int | None, inner: list[Closure], sums: Steps
+        self,
+        numbers: Array,
+        space: Workspace,
+        x: Array,
+        at: int | None,
+        inner: list[Closure],
+        sums: Steps,
     ) -> Steps:
         d, workers = self._d, space.n_workers
         side = 0 if self._diagonal else d

@@ -37,7 +37,9 @@ def _draw(masses: Array, quantile: float) -> int:
 
 
 @step
-def _choose(x: Array, draws: Array, seeds: Array, scratch: Array, counter: Array, worker: int) -> None:
+def _choose(
+    x: Array, draws: Array, seeds: Array, scratch: Array, counter: Array, worker: int
+) -> None:
     work, start = scratch[worker], claim(counter)
     while start < len(seeds):
         for t in range(x.shape[1]):

@@ -60,7 +60,9 @@ def _define_thunk(context: Any, module: Any, bound: Any, rest: Any) -> Any:
     builder = ir.IRBuilder(thunk.append_basic_block())
     _, target, values = _frame_at(context, builder, thunk.args[0], bound)
     others = builder.bitcast(thunk.args[1], context.get_value_type(rest).as_pointer())
-    arguments = [v for p in (values, others) for v in cgutils.unpack_tuple(builder, builder.load(p))]
+    arguments = [
+        v for p in (values, others) for v in cgutils.unpack_tuple(builder, builder.load(p))
+    ]
     signature = types.none, (*bound, *rest)
     pointer = context.call_conv.get_function_type(*signature).as_pointer()
     function = builder.inttoptr(builder.load(target), pointer)

@@ -113,7 +113,9 @@ def _writer(combine: Callable[[Any, Any, Any], Any]) -> Any:
 store = _writer(lambda builder, pointer, new: new)
 """`store(array, i, j, grid)` is the inverse of `load`."""
 
-accumulate = _writer(lambda builder, pointer, new: add(builder, builder.load(pointer, align=1), new))
+accumulate = _writer(
+    lambda builder, pointer, new: add(builder, builder.load(pointer, align=1), new)
+)
 """Like `store`, but add to what is there."""
 
 
@@ -161,7 +163,9 @@ def load_turned(_: Any, array: Any, rows: Any, i: Any, j: Any, like: Any) -> Any
             square = [view.load(args[2:4], (r, 0), n) for r in range(n)]
         else:
             index = _View(context, builder, rows, args[1])
-            square = [view.load((index.item(args[2:3], (r,)), args[3]), (0, 0), n) for r in range(n)]
+            square = [
+                view.load((index.item(args[2:3], (r,)), args[3]), (0, 0), n) for r in range(n)
+            ]
         square = [_convert(builder, register, vec.register.element) for register in square]
         for span in _spans(n):
             for r in (r for r in range(n) if not r & span):

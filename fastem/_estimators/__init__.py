@@ -1,0 +1,1 @@
+"""The public classes: arguments in, attributes out, and no maths."""

@@ -1,0 +1,254 @@
+"""What a fitted estimator can do with data: one result for each row, and criteria."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.exceptions import NotFittedError
+
+from fastem._estimators import arguments as check
+from fastem._estimators.columns import Layout, arrange, column_or_values
+from fastem._estimators.parts import Part
+from fastem._families.model import Model, Params
+from fastem._fitting.encoding import Encoder, Input
+from fastem._fitting.imputation import impute
+from fastem._fitting.prediction import Predictions, Predictor, Wanted
+from fastem._inference.criteria import Totals, total_scores
+from fastem._sources import Budget, Chunk, open_table, write_table
+from fastem._types import Array, Data
+
+
+class Restored(NamedTuple):
+    """The attributes, checked and in the families' own forms."""
+
+    layout: Layout
+    predictor: Predictor
+
+    @property
+    def model(self) -> Model:
+        return self.predictor.model
+
+    @property
+    def params(self) -> Params:
+        return self.predictor.params
+
+
+class FittedMixture(DensityMixin, BaseEstimator, ABC):
+    fixed: Any
+    memory_limit: Any
+    n_threads: Any
+    random_state: Any
+    weight_kind: Any
+    weights_: Array
+
+    @abstractmethod
+    def _parts(self) -> tuple[Part, ...]:
+        """Gaussian columns, if any, come first."""
+
+    def _unfitted_model(self, layout: Layout, k: int) -> Model:
+        parts = self._parts()
+        fixed = check.fixed_of(self, ["weights", *(name for part in parts for name in part.starts)])
+        families = tuple(part.family(names, fixed) for part, names in zip(parts, layout.labels()))
+        return Model(families, k, "weights" in fixed)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "weights_")
+
+    def _restored(self) -> Restored:
+        """Public attributes are the truth, so the cache lasts only while their bytes stay the same."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        state = vars(self)
+        key = [_fingerprint(state.get(name)) for name in _WATCHED if name in state]
+        cached = _CACHE.get(self)
+        if cached is None or cached[0] != key:
+            cached = _CACHE[self] = key, self._restore()
+        return cached[1]  # type: ignore[no-any-return]
+
+    def _restore(self) -> Restored:
+        parts, k = self._parts(), np.size(self.weights_)
+        for name in (name for part in parts for name in part.attributes if name != "n_trials_"):
+            if not hasattr(self, name):
+                raise NotFittedError(f"This {type(self).__name__} has no {name}. Call fit first.")
+        weights = check.distribution("weights_", self.weights_, (max(k, 1),))
+        layout = Layout.of(self, parts)
+        model = self._unfitted_model(layout, k)
+        families, values = zip(*(part.restore(f, k) for part, f in zip(parts, model.families)))
+        return Restored(
+            layout,
+            Predictor(Model(families, k, model.fixed_weights), Params(weights[None], values)),
+        )
+
+    def _open(
+        self, X: Data, sample_weight: Any = None, keep: Sequence[str | int] = ()
+    ) -> tuple[Restored, Input]:
+        restored, table = self._restored(), open_table(X)
+        weights = column_or_values(table, sample_weight)
+        kept = tuple(map(table.position, [keep] if isinstance(keep, str) else keep))
+        columns = restored.layout.find(table, type(self).__name__, (weights, *kept))
+        budget, n_threads = Budget(self.memory_limit), check.thread_count(self.n_threads)
+        return restored, Input(table, columns, budget, n_threads, weights, keep=kept)
+
+    def _per_row(self, X: Data, wanted: Wanted, field: str) -> Any:
+        (_, predictor), data = self._open(X)
+        families = predictor.model.families
+        chunks = data.chunks(families)
+        predict = partial(
+            predictor.of_chunk,
+            data.encoder(families),
+            wanted,
+            data.n_threads if chunks.local else 1,
+        )
+        like = Predictions.empty(0, predictor.model.n_components, wanted)
+        return chunks.stack(lambda chunk: getattr(predict(chunk)[1], field), getattr(like, field))
+
+    def predict(self, X: Data) -> Array:
+        """Each row's likeliest component."""
+        return self._per_row(X, Wanted(labels=True, scores=False), "labels")  # type: ignore[no-any-return]
+
+    def predict_proba(self, X: Data) -> Array:
+        """Each row's posterior probability of each component."""
+        return self._per_row(X, Wanted(posterior=True), "posterior")  # type: ignore[no-any-return]
+
+    def score_samples(self, X: Data) -> Array:
+        """The log density of each row's observed cells."""
+        return self._per_row(X, Wanted(), "scores")  # type: ignore[no-any-return]
+
+    def impute(self, X: Data) -> Array:
+        """The model's columns, with each missing cell at its conditional mean or likeliest level."""
+        (layout, predictor), data = self._open(X)
+        families = predictor.model.families
+        chunks = data.chunks(families)
+        fill = partial(
+            impute, predictor, data.encoder(families), data.n_threads if chunks.local else 1
+        )
+        empty = [
+            [c[:0] for c in f.levels] if hasattr(f, "levels") else np.empty((0, len(f.names)))
+            for f in families
+        ]
+        return chunks.stack(lambda chunk: arrange(layout, fill(chunk)), arrange(layout, empty))  # type: ignore[no-any-return]
+
+    def predict_to(
+        self,
+        X: Data,
+        path: str | os.PathLike[str],
+        keep: Sequence[str | int] = (),
+        proba: bool = False,
+    ) -> None:
+        """Stream the `keep` columns, `label`, `score` and `n_observed` to a Parquet or CSV file.
+
+        With `proba`, columns `proba_0`, `proba_1`, ... follow. The file appears whole or not at all.
+        """
+        (_, predictor), data = self._open(X, keep=keep)
+        families = predictor.model.families
+        chunks = data.chunks(families)
+        wanted, n_threads = (
+            Wanted(labels=True, posterior=proba),
+            data.n_threads if chunks.local else 1,
+        )
+        tabulate = partial(
+            _tabulate, predictor, data.encoder(families), wanted, n_threads, data.budget.chunk_bytes
+        )
+        write_table(path, chunks.transform(tabulate), data.table.paths)
+
+    def _totals(self, X: Data, sample_weight: Any, hard: bool = False) -> Totals:
+        (_, predictor), data = self._open(X, sample_weight)
+        return total_scores(predictor, data, self.weight_kind, hard)
+
+    def score(self, X: Data, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of the rows."""
+        return self._totals(X, sample_weight).mean
+
+    def aic(self, X: Data, sample_weight: Any = None) -> float:
+        """Akaike's criterion, -2 log L + 2 p. Lower is better."""
+        return self._totals(X, sample_weight).aic
+
+    def bic(self, X: Data, sample_weight: Any = None) -> float:
+        """The Bayesian criterion, -2 log L + p log n. Lower is better."""
+        return self._totals(X, sample_weight).bic
+
+    def icl(self, X: Data, sample_weight: Any = None) -> float:
+        """BIC with each row in its likeliest component, which favours distinct clusters."""
+        return self._totals(X, sample_weight, hard=True).bic
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+        """Draw rows in random order. Returns them, and the component that each came from."""
+        n_samples, (layout, predictor) = check.integer("n_samples", n_samples, 1), self._restored()
+        rng = np.random.default_rng(
+            check.seed_of(self.random_state if random_state is None else random_state)
+        )
+        weights, parts = predictor.params
+        labels = np.repeat(
+            np.arange(weights.size), rng.multinomial(n_samples, weights[0] / weights.sum())
+        )
+        rng.shuffle(labels)
+        return arrange(
+            layout, [f.sample(p, labels, rng) for f, p in zip(predictor.model.families, parts)]
+        ), labels
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to an `.npz` file that `fastem.load` reads back to the bit."""
+        from fastem._estimators.model_file import save
+
+        self._restored()
+        save(self, path)
+
+
+_CACHE: WeakKeyDictionary[FittedMixture, Any] = WeakKeyDictionary()
+_WATCHED = (
+    *(
+        "weights_",
+        "means_",
+        "covariances_",
+        "precisions_cholesky_",
+        "probabilities_",
+        "categories_",
+    ),
+    *("rates_", "n_trials_", "n_features_in_", "feature_names_in_", "columns_"),
+    *("covariance_type", "handle_unknown", "fixed"),
+)
+
+
+def _fingerprint(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return (
+            value.shape,
+            value.dtype,
+            value.tolist() if value.dtype == object else value.tobytes(),
+        )
+    if isinstance(value, list | tuple):
+        return [_fingerprint(item) for item in value]
+    return value if isinstance(value, str | int) else pickle.dumps(value)
+
+
+def _tabulate(
+    predictor: Predictor,
+    encoder: Encoder,
+    wanted: Wanted,
+    n_threads: int,
+    chunk_bytes: int,
+    chunks: Iterable[Chunk],
+) -> Iterable[Any]:
+    import pyarrow as pa
+
+    step = max(1, chunk_bytes // (32 + 16 * predictor.model.n_components * wanted.posterior))
+    for chunk in (piece for whole in chunks for piece in whole.pieces(step)):
+        batch, out = predictor.of_chunk(encoder, wanted, n_threads, chunk)
+        observed = sum(f.n_observed(part) for f, part in zip(encoder.families, batch.parts))
+        names = [
+            "label",
+            "score",
+            "n_observed",
+            *(f"proba_{k}" for k in range(out.posterior.shape[1])),
+        ]
+        columns = [out.labels, out.scores, observed, *out.posterior.T]
+        kept = chunk.kept if chunk.kept is not None else pa.table({})
+        yield pa.table([*kept.columns, *columns], names=[*kept.column_names, *names])

@@ -1,0 +1,33 @@
+"""Showing a fit's progress on standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fastem._fitting.em import Run
+from fastem._fitting.rows import Meter
+
+
+@contextmanager
+def watching(verbose: int, interval: int, meter: Meter) -> Iterator[Callable[[Run], None] | None]:
+    """A bar that counts rows read. From `verbose=2`, also a line every `interval` iterations."""
+    if not verbose:
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="reading", unit=" rows", unit_scale=True, file=sys.stderr) as bar:
+
+        def watch(run: Run) -> None:
+            status = f"iteration {run.n_iterations}, objective {run.best_objective:.7g}"
+            bar.set_description(status, refresh=False)
+            bar.total, bar.n = run.rows.size, run.rows.size if run.done else 0
+            bar.last_print_n = 0
+            if verbose > 1 and run.n_iterations % interval == 0:
+                bar.write(status, file=sys.stderr)
+
+        meter.on_rows = bar.update
+        yield watch
+        meter.on_rows = None

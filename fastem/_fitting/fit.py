@@ -1,0 +1,151 @@
+"""A whole fit: from prepared rows to a start, through the EM loop, to one fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem._families.gaussian import GaussianFamily
+from fastem._families.model import Model, Params, heaviest_first
+from fastem._families.trees import take
+from fastem._fitting.acceleration import Accelerated
+from fastem._fitting.em import Fits, Hard, Run, Textbook
+from fastem._fitting.outliers import with_distant_clusters
+from fastem._fitting.passes import Evaluation, Query, expectation
+from fastem._fitting.preparation import Prepared
+from fastem._fitting.rows import Rows
+from fastem._fitting.search import Search, ranking, start_kinds
+from fastem._fitting.starts import Sample, draw_starts
+from fastem._types import Array
+
+ALGORITHMS = ("auto", "em", "hard")
+_START_ROWS = 8192
+_LABELLED_STARTS = 8
+
+
+class Settings(NamedTuple):
+    algorithm: str
+    tol: float
+    max_iter: int
+    n_init: int | None  # None is the search
+    init_params: str
+
+
+class Given(NamedTuple):
+    """Starting values: the weights, and some fields of each family's parameters, for one model."""
+
+    weights: Array | None
+    parts: tuple[Mapping[str, Array], ...]
+
+    @property
+    def any(self) -> bool:
+        return self.weights is not None or any(self.parts)
+
+    @property
+    def located(self) -> bool:
+        return any("means" in part or "values" in part for part in self.parts)
+
+    def complete(self, model: Model) -> Params | None:
+        kinds = [family.Params for family in model.families]
+        weights = np.ones((1, 1)) if model.n_components == 1 else self.weights
+        if weights is None or any(
+            set(kind._fields) - set(part) for kind, part in zip(kinds, self.parts)
+        ):
+            return None
+        return Params(weights, tuple(kind(**part) for kind, part in zip(kinds, self.parts)))
+
+    def over(self, params: Params) -> Params:
+        n = len(params.weights)
+        weights = params.weights if self.weights is None else self.weights.repeat(n, axis=0)
+        stacks = (
+            {name: value.repeat(n, axis=0) for name, value in part.items()} for part in self.parts
+        )
+        return Params(weights, tuple(p._replace(**stack) for p, stack in zip(params.parts, stacks)))
+
+
+class Fit(NamedTuple):
+    model: Model
+    params: Params
+    converged: bool
+    history: list[float]
+    objective: float
+    log_likelihood: float  # for each row
+
+
+def _plain_starts(
+    model: Model, data: Prepared, settings: Settings, given: Given, rng: np.random.Generator
+) -> Params:
+    if complete := given.complete(model):
+        return complete
+    size = max(_START_ROWS, 16 * model.n_components)
+    sample = Sample.of(model, data.sample.pick(slice(size)), data.rows)
+    if given.located:
+        alike = sample.around(np.zeros((1, model.n_components), int))
+        draft = given.over(sample.model.maximise(alike, None))
+        broad = sample.model.expected(draft, 1.0)._replace(counts=alike.counts)
+        return given.over(sample.grow(broad, hard=isinstance(model.families[0], GaussianFamily)))
+    labels = sample.batch.labels
+    unseen = labels is not None and len(np.unique(labels[labels >= 0])) < model.n_components
+    n = settings.n_init or (_LABELLED_STARTS if unseen else 1)
+    return given.over(draw_starts(sample, start_kinds(settings.init_params, n), rng))
+
+
+def searches(data: Prepared, settings: Settings, given: Given) -> bool:
+    return settings.n_init is None and not given.any and data.sample.labels is None
+
+
+def finish_search(
+    search: Search, pool: Fits, model: Model, data: Prepared, rng: np.random.Generator
+) -> Fits:
+    best = search.refine(pool)
+    if model.n_components > 1 and data.sample.size < data.rows.size:
+        return with_distant_clusters(model, data, best, rng)
+    return best
+
+
+def new_run(model: Model, start: Params | Fits, rows: Rows, settings: Settings) -> Run:
+    params, memory = (start.params, start.memory) if isinstance(start, Fits) else (start, None)
+    if settings.algorithm != "auto" or not settings.max_iter:
+        kind = Hard if settings.algorithm == "hard" else Textbook
+        return kind(model, params, rows, settings.tol, settings.max_iter)
+    return Accelerated(
+        model, params, rows, settings.tol * _strictness(model, rows), settings.max_iter, memory
+    )
+
+
+def _strictness(model: Model, rows: Rows) -> float:
+    """Where a pass costs next to nothing, spend a few more on the last digits."""
+    return float(np.clip((rows.size / 2e4) ** 3, 1e-5, 1))
+
+
+def begin(
+    model: Model, data: Prepared, settings: Settings, given: Given, rng: np.random.Generator
+) -> Run:
+    if not searches(data, settings, given) or model.n_components == 1:
+        return new_run(model, _plain_starts(model, data, settings, given, rng), data.rows, settings)
+    search = Search(model, data, rng)
+    best = finish_search(search, search.explore(settings.init_params), model, data, rng)
+    return new_run(model, best, data.rows, settings)
+
+
+def winner(run: Run, rows: Rows, reorder: bool) -> Fit:
+    fits = run.result()
+    index = int(ranking(run.model, fits, rows.count)[0])
+    best: Any = take(fits._replace(memory=None), [index])
+    params = heaviest_first(best.params) if reorder else best.params
+    history = run.history(index)
+    return Fit(
+        run.model,
+        params,
+        bool(best.converged[0]),
+        history,
+        float(best.objective[0]),
+        float(best.log_likelihood[0]),
+    )
+
+
+def measure(rows: Rows, fits: list[Fit]) -> list[Evaluation]:
+    """Likelihoods and entropies, from one read of the rows."""
+    return expectation(rows, [Query(fit.model, fit.params, statistics=False) for fit in fits])

@@ -1,0 +1,70 @@
+"""Stepwise online EM (Cappé and Moulines, 2009), for rows that can be read only once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem._families.gaussian.columns import OutOfRange
+from fastem._families.model import Model, Params, Stats
+from fastem._fitting.encoding import Input
+from fastem._fitting.passes import Query, expectation
+from fastem._fitting.preparation import Weighing
+from fastem._fitting.rows import Rows
+from fastem._sources import Chunk
+from fastem._sources.batch import Batch, concatenate, in_multiples
+from fastem._sources.stream import Stream
+
+_DECAY = 0.7  # steps fall as this power of a batch's share of all the rows so far
+_STEP_ROWS = 16_384
+
+
+class Online(NamedTuple):
+    params: Params
+    stats: Stats  # a fading average over the batches so far; its counts sum to their weight
+    log_likelihood: float  # for each row, faded likewise
+
+
+def step_through(
+    model: Model, state: Online, batches: Iterable[Batch], rows: Rows, hard: bool
+) -> Online:
+    """One step for each small batch. `rows` says what the batches' weights stand for."""
+    for batch in in_multiples(batches, 1, max(_STEP_ROWS, 4 * model.n_parameters)):
+        step = rows.holding(batch)
+        evaluation = expectation(step, [Query(model, state.params, hard)])[0]
+        assert evaluation.stats is not None
+        old, new = state.stats, evaluation.stats
+        total = old.counts.sum() + step.count
+        # With one component no responsibility goes stale, so nothing needs forgetting.
+        share = (step.count / total) ** (_DECAY if model.n_components > 1 else 1)
+        stats = model.merge(
+            old._replace(counts=old.counts * ((1 - share) * total / old.counts.sum())),
+            new._replace(counts=new.counts * (share * total / step.count)),
+        )
+        faded = state.log_likelihood + share * (evaluation.log_likelihood[0] - state.log_likelihood)
+        state = Online(model.maximise(stats, state.params, rows.n_threads), stats, float(faded))
+    return state
+
+
+def look_at(data: Input, model: Model, chunk: Chunk, weight_kind: str) -> tuple[Model, Rows]:
+    """Check and encode a chunk, and fit the model's floors and tile steps to it."""
+    encoder = data.encoder(model.families)
+    batch = concatenate(list(encoder.live_rows(model.n_components, [chunk])))
+    weighing = Weighing.of(batch.size, batch.weights)
+    try:
+        families = tuple(
+            family.adapted(family.survey(part, data.n_threads), part, batch)
+            for family, part in zip(model.families, batch.parts)
+        )
+    except OutOfRange:
+        encoder.check_range(chunk)
+        raise
+    constant = (
+        0.0 if batch.constants is None else np.average(batch.constants, weights=batch.weights)
+    )
+    stream, count = Stream(lambda: (batch,), data.budget), weighing.count(weight_kind)
+    rows = Rows(stream, (batch.size,), weighing.weight, count, constant, False, data.n_threads)
+    return replace(model, families=families), rows

@@ -1,0 +1,77 @@
+"""Information criteria. Lower is better for all of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem._fitting.encoding import Encoder, Input
+from fastem._fitting.prediction import Predictor, Wanted
+from fastem._fitting.preparation import Weighing
+from fastem._sources import Chunk
+
+_ROWS = 1 << 20
+
+
+class Totals(NamedTuple):
+    mean: float  # the log-likelihood of an average row
+    count: float
+    n_parameters: int
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.mean * self.count
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.log_likelihood + 2 * self.n_parameters
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.log_likelihood + self.n_parameters * math.log(self.count)
+
+
+def relative_entropy(mean_entropy: float, k: int) -> float:
+    """1 if every row belongs plainly to one component, and 0 if the posterior tells nothing."""
+    return float(np.clip(1 - mean_entropy / math.log(k), 0, 1)) if k > 1 else 1.0
+
+
+def _add_scores(
+    predictor: Predictor,
+    encoder: Encoder,
+    wanted: Wanted,
+    n_threads: int,
+    chunks: Iterable[Chunk],
+    _: int,
+) -> tuple[float, Weighing]:
+    total, weighing = 0.0, Weighing()
+    for chunk in (piece for whole in chunks for piece in whole.pieces(_ROWS)):
+        scores, weights = (
+            predictor.of_chunk(encoder, wanted, n_threads, chunk)[1].scores,
+            chunk.weights,
+        )
+        total += float(
+            (scores if weights is None else np.where(weights > 0, scores, 0) * weights).sum()
+        )
+        weighing = weighing.merge(Weighing.of(chunk.size, weights))
+    return total, weighing
+
+
+def total_scores(predictor: Predictor, data: Input, weight_kind: str, hard: bool) -> Totals:
+    """If `hard`, each row counts only in its likeliest component."""
+    families = predictor.model.families
+    chunks, wanted = data.chunks(families), Wanted(labels=hard, scores=not hard)
+    job = partial(
+        _add_scores,
+        predictor,
+        data.encoder(families),
+        wanted,
+        data.n_threads if chunks.local else 1,
+    )
+    total, weighing = chunks.fold(job, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+    count = weighing.count(weight_kind)
+    return Totals(total / weighing.weight, count, predictor.model.n_parameters)

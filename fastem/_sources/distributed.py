@@ -1,0 +1,185 @@
+"""Dask arrays and data frames. Each partition is an ordinary table, read wherever it lives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import numpy as np
+
+from fastem._sources.budget import Budget
+from fastem._sources.memory import MemoryTable, to_block
+from fastem._sources.stream import Stream
+from fastem._sources.table import Chunk, Request, Table
+from fastem._types import Array
+
+T = TypeVar("T")
+U = TypeVar("U")
+_FAN_IN = 8
+
+
+class _Sealed:
+    """A function that Dask must not look into. Errors in it name their partition."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, index: int | None, *arguments: Any) -> Any:
+        try:
+            return self._function(*arguments)
+        except (ValueError, TypeError) as error:
+            if index is not None and type(error) in (ValueError, TypeError):
+                raise type(error)(f"In partition {index}, {error}") from None
+            raise
+
+
+def _task(function: Callable[..., Any], index: int | None, *arguments: Any) -> Any:
+    return dask.delayed(_Sealed(function), name="fastem", pure=False)(index, *arguments)
+
+
+def _has_client() -> bool:
+    return type(getattr(dask.base.get_scheduler(), "__self__", None)).__name__ == "Client"
+
+
+def _reduce(merge: Callable[[U, U], U], first: U, *others: U) -> U:
+    for other in others:
+        first = merge(first, other)
+    return first
+
+
+class DaskStream(Stream[T]):
+    local = False
+
+    def __init__(
+        self,
+        parts: list[Any],
+        items: Callable[[Any], Iterable[T]],
+        budget: Budget,
+        sizes: Sequence[float],
+    ) -> None:
+        self._parts, self._items, self.budget, self._sizes = parts, items, budget, sizes
+
+    def _each(self, job: Callable[[Iterable[T], int], Any]) -> list[Any]:
+        items = self._items
+        return [
+            _task(lambda part, i: job(items(part), i), i, part, i)
+            for i, part in enumerate(self._parts)
+        ]
+
+    def transform(self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
+        items = self._items
+        return DaskStream(self._parts, lambda part: change(items(part)), self.budget, self._sizes)
+
+    def kept(self) -> Stream[T]:
+        """A cluster's workers spill to disk, and remake what a dead one held. Other schedulers would
+        hold everything in this process, so with them each pass computes the partitions anew."""
+        if not _has_client():
+            return self
+        parts = dask.persist(*self._each(lambda items, _: list(items)))
+        return DaskStream(list(parts), iter, self.budget, self._sizes)
+
+    def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
+        level = self._each(job)
+        while len(level) > _FAN_IN:
+            groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
+            level = [_task(partial(_reduce, merge), None, *group) for group in groups]
+        return _reduce(merge, *dask.compute(*level))
+
+    def stack(self, job: Callable[[T], Array], like: Array) -> Any:
+        results = self._each(lambda items, _: np.concatenate([like[:0], *map(job, items)]))
+        shapes = ((size, *like.shape[1:]) for size in self._sizes)
+        blocks = [da.from_delayed(r, shape, meta=like[:0]) for r, shape in zip(results, shapes)]
+        return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+    def __iter__(self) -> Iterator[T]:
+        tasks = self._each(lambda items, _: list(items))
+        for first in range(0, len(tasks), _FAN_IN):
+            for items in dask.compute(*tasks[first : first + _FAN_IN]):
+                yield from items
+
+
+def _read(request: Request, chunk_bytes: int, part: Sequence[Any]) -> Iterator[Chunk]:
+    rows, weights, labels = part
+    if not len(rows):
+        return iter(())
+    return MemoryTable(to_block(rows)).read(
+        request._replace(weights=weights, labels=labels), chunk_bytes
+    )
+
+
+class DaskTable(Table):
+    def __init__(self, collection: Any) -> None:
+        if isinstance(collection, da.Array):
+            example = np.zeros((1, *collection.shape[1:])[: collection.ndim], collection.dtype)
+            collection = collection.rechunk({1: -1}) if collection.ndim == 2 else collection
+        else:
+            example = collection._meta_nonempty
+        self._collection, self._example = collection, MemoryTable(to_block(example))
+        self.names, self.n_columns = self._example.names, self._example.n_columns
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers only need to name places, so the collection stays behind."""
+        return _Place, (self.names,)
+
+    def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
+        return iter(self.partitions(request, Budget(16 * chunk_bytes)))
+
+    def place(self, row: int | None = None, column: int | None = None) -> str:
+        return self._example.place(row, column)
+
+    def numeric(self, column: int) -> bool:
+        return self._example.numeric(column)
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        return list(
+            np.ravel(self._collection.to_delayed())
+            if self._is_array
+            else self._collection.to_delayed()
+        )
+
+    @property
+    def _is_array(self) -> bool:
+        return isinstance(self._collection, da.Array)
+
+    @cached_property
+    def _lengths(self) -> tuple[int, ...]:
+        return dask.compute(*(dask.delayed(len)(part) for part in self._parts))  # type: ignore[no-any-return]
+
+    def _aligned(self, values: Any, argument: str) -> list[Any]:
+        """A column's position, or one value for each row, cut as the partitions are."""
+        if values is None or isinstance(values, Integral):
+            return [values] * len(self._parts)
+        values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
+        values = (
+            values.compute_chunk_sizes()
+            if isinstance(values, da.Array)
+            else da.from_array(np.asarray(values))
+        )
+        if values.shape != (sum(self._lengths),):
+            raise ValueError(
+                f"{argument} has shape {values.shape}, but there are {sum(self._lengths):,} rows. "
+                "Give one value per row."
+            )
+        return list(values.rechunk((self._lengths,)).to_delayed())
+
+    def partitions(self, request: Request, budget: Budget) -> Stream[Chunk]:
+        extras = (
+            self._aligned(request.weights, "sample_weight"),
+            self._aligned(request.labels, "labels"),
+        )
+        parts = [list(group) for group in zip(self._parts, *extras)]
+        sizes = self._collection.chunks[0] if self._is_array else [np.nan] * len(parts)
+        read = partial(_read, request._replace(weights=None, labels=None), 1 << 26)
+        return DaskStream(parts, read, budget, sizes)
+
+
+@dataclass
+class _Place:
+    names: tuple[str, ...] | None
+    place = MemoryTable.place
