@@ -33,4 +33,4 @@ step = _compiler(cached=True, no_cpython_wrapper=True)
 leaf = _compiler(cached=False, no_cpython_wrapper=True, forceinline=True)
 """Called by other compiled code, and cached as part of it."""
 
-parallel = _compiler(cached=True, parallel=True, _nrt=True)
+parallel = _compiler(cached=True, parallel=True)
