@@ -3,7 +3,7 @@
 from fastem._sources.budget import Budget
 from fastem._sources.files import Scan, scan
 from fastem._sources.opening import open_table
-from fastem._sources.output import atomic, write_table
+from fastem._sources.output import atomic, check_writable, write_table
 from fastem._sources.prefetch import prefetch
 from fastem._sources.shelf import Shelf
 from fastem._sources.table import Chunk, Coded, Request, Table
@@ -17,6 +17,7 @@ __all__ = [
     "Shelf",
     "Table",
     "atomic",
+    "check_writable",
     "open_table",
     "prefetch",
     "scan",

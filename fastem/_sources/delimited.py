@@ -45,7 +45,8 @@ class CsvFile(File):
         self.head = Columns(lambda _: np.empty(0), 0, self._labels)
         # Only conclusions are kept, since there may be thousands of files.
         sample = layout.sample
-        self._literal = {c for c, name in enumerate(self._labels) if {c, name} & {*options.text}}
+        literal = set(options.text)
+        self._literal = {c for c, name in enumerate(self._labels) if {c, str(name)} & literal}
         self._kinds = {c: spelling.level_kind(cells) for c, cells in enumerate(sample) if cells}
         self._kinds |= dict.fromkeys(self._literal, "text")
         self._numeric = [is_numeric(cells) and not spelling.has_codes(cells) for cells in sample]

@@ -118,6 +118,11 @@ def _expand(pattern: PathLike) -> list[Path]:
     return [Path(match) for match in matches]
 
 
+def is_data_file(path: PathLike) -> bool:
+    """Whether the name is that of a format that can be read."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix in (*_BINARY, *_TEXT)
+
+
 def _open(path: Path, options: CsvOptions) -> File:
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty: it has no rows and no columns.")

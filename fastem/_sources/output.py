@@ -23,12 +23,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Give a temporary path that replaces `path` if the block succeeds, and is removed if not."""
     target = _checked_target(path, inputs)
-    # The suffix stays last, for writers that go by it.
-    temporary = target.with_name(f".fastem-{os.urandom(6).hex()}{target.suffix}")
-    try:
-        temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise _cannot_write(path, error) from None
+    temporary = _draft(path, target)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -42,6 +37,21 @@ def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Raise now, before long work, whatever `atomic` would raise on entry."""
+    _draft(path, _checked_target(path, inputs)).unlink()
+
+
+def _draft(path: PathLike, target: Path) -> Path:
+    # The suffix stays last, for writers that go by it.
+    temporary = target.with_name(f".fastem-{os.urandom(6).hex()}{target.suffix}")
+    try:
+        temporary.touch(exist_ok=False)
+    except OSError as error:
+        raise _cannot_write(path, error) from None
+    return temporary
 
 
 def _checked_target(path: PathLike, inputs: Iterable[PathLike]) -> Path:

@@ -103,6 +103,8 @@ class Table(ABC):
     def position(self, column: str | int) -> int:
         """Find a column by its name, or by its number counted from 0."""
         where = self.place()
+        if self.names is None and isinstance(column, str) and column.isdecimal():
+            column = int(column)  # as typed on a command line; without names it can mean no other
         if isinstance(column, Integral) and not isinstance(column, bool):
             if -self.n_columns <= int(column) < self.n_columns:
                 return int(column) % self.n_columns
