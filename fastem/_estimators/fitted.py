@@ -194,6 +194,25 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
             layout, [f.sample(p, labels, rng) for f, p in zip(predictor.model.families, parts)]
         ), labels
 
+    def summary(self) -> str:
+        """The components' sizes and estimates, the criteria, convergence and anything amiss."""
+        from fastem._report.summary import summary
+
+        self._restored()
+        return summary(self)
+
+    def plot(self, X: Data = None, kind: str = "model", columns: Any = None) -> Any:
+        """Draw the components, over a sample of `X` if given, and return the Matplotlib figure.
+
+        `columns` chooses among the model's. `kind="trace"` draws the objective at each iteration.
+        """
+        from fastem._report.plots import plot_model, plot_trace
+
+        self._restored()
+        if check.choice("kind", kind, ("model", "trace")) == "trace":
+            return plot_trace(self)
+        return plot_model(self, None if X is None else self._open(X)[1], columns)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to an `.npz` file that `fastem.load` reads back to the bit."""
         from fastem._estimators.model_file import save

@@ -1,0 +1,1 @@
+"""Summaries and plots, made from fitted models' public attributes."""
