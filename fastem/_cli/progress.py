@@ -1,0 +1,31 @@
+"""A progress bar for the commands that read their data once."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fastem._sources import Chunk, Request, Table
+
+
+@contextmanager
+def counted(table: Table) -> Iterator[Table]:
+    """The same table, but on a terminal, reading it moves a bar."""
+    if not sys.stderr.isatty():
+        yield table
+        return
+    from tqdm import tqdm
+
+    total = getattr(table, "n_rows", None)
+    with tqdm(total=total, desc="reading", unit=" rows", unit_scale=True, leave=False) as bar:
+
+        def read(request: Request, chunk_bytes: int) -> Iterator[Chunk]:
+            for chunk in table.read(request, chunk_bytes):
+                yield chunk
+                bar.update(chunk.size)
+
+        watched = copy.copy(table)
+        watched.read = read  # type: ignore[method-assign]
+        yield watched
