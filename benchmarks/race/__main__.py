@@ -4,11 +4,24 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from .. import data
 from . import store
-from .tables import Case, Results, Table, evaluate, fastest_peer, is_peer, markdown, remarks
+from .tables import (
+    Case,
+    Results,
+    Table,
+    evaluate,
+    fastest_peer,
+    is_peer,
+    is_sound,
+    markdown,
+    remarks,
+)
 from .worker import tables
 
 SUITES = ["gaussian", "converged", "categorical", "defaults"]
@@ -24,6 +37,7 @@ def parse() -> argparse.Namespace:
     add("--only", action="append", metavar="CONTENDER", help="run only names that start so")
     add("--case", action="append", metavar="TEXT", help="only cases whose name has this text")
     add("--fastest", action="store_true", help="of the peers, rerun only each case's fastest")
+    add("--resume", action="store_true", help="run only what is absent, failed or disturbed")
     add("--report", action="store_true", help="run nothing; print the stored measurements")
     add("--patience", type=float, default=3, help="seconds of repeats for a measurement")
     add("--peer-python", default=sys.executable, help="has benchmarks/requirements.txt installed")
@@ -32,6 +46,8 @@ def parse() -> argparse.Namespace:
 
 def entrants(case: Case, earlier: Results, options: argparse.Namespace) -> list[str]:
     names = [name for name in case.contenders if name.startswith(tuple(options.only or [""]))]
+    if options.resume:
+        names = [name for name in names if name not in earlier or not is_sound(earlier[name])]
     if options.fastest and (fastest := evaluate(fastest_peer, earlier)):
         return [name for name in names if name == fastest or not is_peer(name)]
     return names
@@ -42,11 +58,20 @@ def launch(suite: str, contender: str, cases: list[str], options: argparse.Names
     results = options.results.resolve()
     command = [os.path.abspath(python), "-um", "benchmarks.race.worker", results, suite, contender]
     environment = os.environ | {"FASTEM_BENCH_PATIENCE": str(options.patience)}
+    began, others = time.perf_counter(), others_cpu_seconds()
     worker = subprocess.run([*command, *cases], cwd=data.ROOT, env=environment, stdout=sys.stderr)
-    if worker.returncode:
+    load = (others_cpu_seconds() - others) / (time.perf_counter() - began)
+    stored = store.read(results).get(suite, {})
+    for case in cases:
         crash = {"problem": "failed", "reason": f"exit status {worker.returncode}"}
-        for case in cases:
-            store.record(results, suite, case, contender, crash)
+        result = crash if worker.returncode else {"load": load} | stored[case][contender]
+        store.record(results, suite, case, contender, result)
+
+
+def others_cpu_seconds() -> float:
+    """Processor time that this machine has spent on anything but the race."""
+    machine = psutil.cpu_times()
+    return machine.user + machine.nice + machine.system - sum(os.times()[:4])
 
 
 def run(suite: str, table: Table, cases: list[Case], options: argparse.Namespace) -> None:
@@ -65,7 +90,7 @@ def report(table: Table, cases: list[Case], stored: dict[str, Results]) -> bool:
     notes = [note for case in cases for note in remarks(case, stored.get(case.name, {}))]
     print(markdown(table, cases, stored), *(f"- {note}" for note in notes), sep="\n", flush=True)
     print()
-    return all(note.startswith("skipped") for note in notes)
+    return all(note.startswith(("skipped", "disturbed")) for note in notes)
 
 
 def main() -> int:

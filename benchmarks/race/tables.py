@@ -31,6 +31,11 @@ def is_peer(contender: str) -> bool:
     return not contender.startswith(("fastem", "prototype"))
 
 
+def is_sound(result: Measurement) -> bool:
+    """It ran, while other programs took under a fifth of a core."""
+    return "problem" not in result and result.get("load", 0) < 0.2
+
+
 def measured(results: Results) -> Results:
     return {name: result for name, result in results.items() if "problem" not in result}
 
@@ -109,10 +114,12 @@ def markdown(table: Table, cases: list[Case], stored: dict[str, Results]) -> str
 
 
 def remarks(case: Case, results: Results) -> Iterator[str]:
-    """Contenders that were skipped, failed, or disagree with the median score."""
+    """Contenders that were skipped, failed, were disturbed, or disagree with the median score."""
     for name, result in results.items():
         if "problem" in result:
             yield f"{result['problem']}: {name} on {case.name} ({result['reason']})"
+        elif not is_sound(result):
+            yield f"disturbed: {name} on {case.name} (others took {result['load']:.1f} cores)"
     scores = {name: r["score"] for name, r in results.items() if "score" in r}
     if case.tolerance is not None and scores:
         usual = statistics.median_low(scores.values())
