@@ -3,12 +3,16 @@
 import click
 
 import fastem
+from fastem._cli.command import Command
+from fastem._cli.demo import demo
+from fastem._cli.describe import describe
 from fastem._cli.fit import fit
 from fastem._cli.predict import predict
+from fastem._cli.show import show
 
 
 @click.group(
-    commands=[fit, predict],
+    commands=[fit, predict, show, describe, demo],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "max_content_width": 100,
@@ -28,3 +32,14 @@ def main() -> None:
 
     Results go to standard output, and messages to standard error. Each command has its own --help.
     """
+
+
+@main.command("compile", cls=Command)
+def compile_kernels() -> None:
+    """Compile every kernel ahead of time.
+
+    Otherwise each is compiled on first use, and kept. Run this when building a container image, on
+    the kind of processor that will run it. Set NUMBA_CACHE_DIR to choose where the kernels go.
+    """
+    fastem.precompile()
+    click.echo("All kernels are compiled.")

@@ -211,7 +211,10 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         self._restored()
         if check.choice("kind", kind, ("model", "trace")) == "trace":
             return plot_trace(self)
-        return plot_model(self, None if X is None else self._open(X)[1], columns)
+        if X is None:
+            return plot_model(self, columns)
+        (_, predictor), data = self._open(X)
+        return plot_model(self, columns, (predictor, data))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to an `.npz` file that `fastem.load` reads back to the bit."""

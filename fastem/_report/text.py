@@ -33,9 +33,13 @@ def number(value: float | None, scale: float | None = None) -> str:
     return f"{value:.{digits - 1}e}"
 
 
+def amount(n: float) -> str:
+    """A count, which weights can make fractional."""
+    return f"{n:,.0f}" if n == round(n) else f"{n:,.2f}"
+
+
 def counted(n: float, noun: str) -> str:
-    amount = f"{n:,.0f}" if n == round(n) else f"{n:,.2f}"
-    return f"{amount} {noun}" + ("" if n == 1 else "es" if noun.endswith("s") else "s")
+    return f"{amount(n)} {noun}" + ("" if n == 1 else "es" if noun.endswith("s") else "s")
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -1,0 +1,60 @@
+"""An even sample of labelled rows from data of any size, in one read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem._fitting.encoding import Encoder, Input
+from fastem._fitting.prediction import Predictor, Wanted
+from fastem._sources import Chunk
+from fastem._types import Array
+
+MOST_ROWS = 20_000
+_PIECE = 1 << 18
+
+
+class Points(NamedTuple):
+    """Every row draws a random key, and those with the least keys are the sample."""
+
+    keys: Array
+    values: Array
+    labels: Array
+    n_rows: int  # of the whole data
+
+    def merge(self, other: Points) -> Points:
+        keys, values, labels = (np.concatenate(pair) for pair in zip(self[:3], other[:3]))
+        kept = np.argsort(keys)[:MOST_ROWS]  # a random order, so no group is drawn over another
+        return Points(keys[kept], values[kept], labels[kept], self.n_rows + other.n_rows)
+
+
+def _sample(
+    predictor: Predictor,
+    encoder: Encoder,
+    columns: Sequence[int],
+    n_threads: int,
+    chunks: Iterable[Chunk],
+    partition: int,
+) -> Points:
+    rng = np.random.default_rng(partition)
+    points = Points(np.empty(0), np.empty((0, len(columns))), np.empty(0, int), 0)
+    for chunk in (piece for whole in chunks for piece in whole.pieces(_PIECE)):
+        assert chunk.numbers is not None
+        _, out = predictor.of_chunk(encoder, Wanted(labels=True, scores=False), n_threads, chunk)
+        keys = rng.random(chunk.size)
+        rows = np.flatnonzero(keys < (points.keys[-1] if len(points.keys) == MOST_ROWS else 1))
+        values = chunk.numbers[np.ix_(rows, columns)]
+        points = points.merge(Points(keys[rows], values, out.labels[rows], chunk.size))
+    return points
+
+
+def sample_points(predictor: Predictor, data: Input, columns: Sequence[int]) -> Points:
+    """`columns` are positions among the model's Gaussian ones."""
+    families = predictor.model.families
+    chunks = data.chunks(families)
+    n_threads = data.n_threads if chunks.local else 1
+    job = partial(_sample, predictor, data.encoder(families), columns, n_threads)
+    return chunks.fold(job, Points.merge)
