@@ -11,9 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastem._estimators import arguments as check
 from fastem._estimators.columns import Layout, Positions, column_or_values, free_columns
-from fastem._estimators.fitted import FittedMixture
 from fastem._estimators.limits import check_size
 from fastem._estimators.progress import watching
+from fastem._estimators.uncertainty import UncertaintyMixin
 from fastem._families.categorical import CategoricalFamily
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model
@@ -40,7 +40,7 @@ class Job(NamedTuple):
     data: Input
 
 
-class BaseMixture(FittedMixture):
+class BaseMixture(UncertaintyMixin):
     checkpoint: Any
     n_components: Any
     verbose: Any

@@ -1,0 +1,164 @@
+"""One pass over the rows, which sums products of their scores.
+
+By Louis (1982), a row's score is the posterior mean of its components' scores, and its information
+is the posterior mean of their curvature less the posterior covariance of their scores.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
+
+from fastem._families.gaussian.floors import LARGEST
+from fastem._fitting.encoding import Encoder, Input
+from fastem._fitting.prediction import Predictor, Wanted
+from fastem._fitting.preparation import Weighing
+from fastem._fitting.rows import power_of_two
+from fastem._inference.scores import Scores
+from fastem._sources import Budget, Chunk
+from fastem._sources.batch import Batch, in_multiples
+from fastem._types import Array
+
+_BLOCK_BYTES = 12 << 20
+_WIDE = 600  # coordinates; from here BLAS shares out one block well, and a second costs much memory
+_COPIES = 8  # of the whole information matrix, while it is inverted
+
+
+class Coordinates:
+    """A component's coordinates are the log of its weight and then each family's, side by side."""
+
+    def __init__(self, families: list[Scores], k: int) -> None:
+        self.families, self.k = families, k
+        edges = np.cumsum([1, *(family.size for family in families)]).tolist()
+        self.spans, self.width = list(map(slice, edges, edges[1:])), edges[-1]
+        places = np.arange(k * self.width).reshape(k, -1)
+        for family, span in zip(families, self.spans):
+            shared = slice(span.stop - family.n_shared, span.stop)
+            places[:, shared] = places[0, shared]
+        self.places = np.unique(places, return_inverse=True)[1].reshape(k, -1)
+        """Where each is among the whole model's."""
+        self.size = int(self.places.max()) + 1
+        self.gather = csr_array((np.ones(places.size), (self.places.ravel(), range(places.size))))
+        self.row_bytes = 8 * k * (2 * self.width + sum(f.scratch for f in families) + 4)
+        # Enough rows to outweigh merging their sums. It depends on the model's shape alone.
+        least = power_of_two(self.size / 4, 16, 512)
+        self.block_rows = power_of_two(_BLOCK_BYTES / self.row_bytes, least, 8192)
+
+    def workers(self, budget: Budget, n_threads: int) -> int:
+        """How many blocks to work on at once."""
+        sums = 16 * (self.size**2 + self.k * self.width**2)
+        each, once = self.block_rows * self.row_bytes + 2 * sums, 8 * _COPIES * self.size**2
+        if not budget.allows(needed := max(each, once) + sums):
+            raise ValueError(
+                f"Standard errors for this model need {needed / 1e6:,.0f} MB of memory, but "
+                f"memory_limit allows {budget.bytes / 1e6:,.0f} MB. Raise memory_limit."
+            )
+        if self.size >= _WIDE:
+            return 1
+        return next((n for n in range(n_threads, 1, -1) if budget.allows(2 * n * each)), 1)
+
+
+class Sums(NamedTuple):
+    """Weights are divided by their total, so that squaring them cannot overflow."""
+
+    weighing: Weighing
+    outer: Array  # of weight x s s', where s is the row's score
+    squared: Array | None  # of weight**2 x s s', if the weights may be sampling weights
+    within: Array  # for each component, of weight x posterior x g g', where g is its own score
+    tallies: tuple[Array, ...]  # for each family
+
+
+def _merge(a: Sums | None, b: Sums | None) -> Sums | None:
+    if a is None or b is None:
+        return a or b
+    weighing = a.weighing.merge(b.weighing)
+
+    def blend(x: Array, y: Array, power: int = 1) -> Array:
+        total = x * (a.weighing.weight / weighing.weight) ** power
+        total += y * (b.weighing.weight / weighing.weight) ** power
+        return total
+
+    squared = None if a.squared is None or b.squared is None else blend(a.squared, b.squared, 2)
+    tallies = tuple(map(blend, a.tallies, b.tallies))
+    return Sums(weighing, blend(a.outer, b.outer), squared, blend(a.within, b.within), tallies)
+
+
+def _sum_block(predictor: Predictor, at: Coordinates, squares: bool, batch: Batch) -> Sums:
+    if getattr(batch.parts[0], "dtype", None) == np.float32:
+        batch = batch._replace(parts=(batch.parts[0].astype(np.float64), *batch.parts[1:]))
+    weighing = Weighing.of(batch.size, batch.weights)
+    weights = batch.row_weights() / weighing.weight
+    posterior = np.ascontiguousarray(predictor(batch, Wanted(posterior=True), 1).posterior.T)
+    posterior[posterior < 1e-120] = 0  # its products would be subnormal, and very slow
+    shares, scores = posterior * weights, np.empty((at.k, at.width, batch.size))
+    scores[:, 0] = 1
+    tallies = tuple(
+        family.fill(part, shares, scores[:, span])
+        for family, part, span in zip(at.families, batch.parts, at.spans)
+    )
+    scores *= np.sqrt(shares)[:, None]
+    within = scores @ scores.swapaxes(1, 2)
+    scores *= np.sqrt(posterior)[:, None]
+    scores = scores.reshape(-1, batch.size)
+    scores = scores if len(scores) == at.size else at.gather @ scores
+    outer, squared = scores @ scores.T, None
+    if squares:
+        scores *= np.sqrt(weights)
+        squared = scores @ scores.T
+    return Sums(weighing, outer, squared, within, tallies)
+
+
+def _checked(encoder: Encoder, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if chunk.numbers is not None:
+            extremes = [float(f.reduce(chunk.numbers, axis=None)) for f in (np.fmin, np.fmax)]
+            if max(map(abs, extremes)) > LARGEST:
+                live = None if chunk.weights is None else np.flatnonzero(chunk.weights)
+                encoder.check_range(chunk, live)
+        yield chunk
+
+
+def _in_order(job: Callable[[Batch], Sums], blocks: Iterable[Batch], n: int) -> Iterator[Sums]:
+    """Like `map`, on `n` threads, reading only a little ahead."""
+    with ThreadPoolExecutor(n) as pool:
+        running: deque[Future[Sums]] = deque()
+        for block in blocks:
+            running.append(pool.submit(job, block))
+            if len(running) > n:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _sum_partition(
+    job: Callable[[Batch], Sums],
+    encoder: Encoder,
+    at: Coordinates,
+    workers: int,
+    chunks: Iterable[Chunk],
+    _: int,
+) -> Sums | None:
+    batches = encoder.live_rows(at.k, _checked(encoder, chunks))
+    blocks = in_multiples(batches, at.block_rows, at.block_rows)
+    return reduce(
+        _merge, map(job, blocks) if workers == 1 else _in_order(job, blocks, workers), None
+    )
+
+
+def accumulate(predictor: Predictor, at: Coordinates, data: Input, squares: bool) -> Sums:
+    families, workers = predictor.model.families, at.workers(data.budget, data.n_threads)
+    chunks = data.chunks(families)
+    block = partial(_sum_block, predictor, at, squares)
+    job = partial(_sum_partition, block, data.encoder(families), at, workers if chunks.local else 1)
+    with threadpool_limits(data.n_threads if chunks.local and at.size >= _WIDE else 1, "blas"):
+        sums = chunks.fold(job, _merge)
+    if sums is None:
+        Weighing().count("auto")  # raises: no row has any weight
+    assert sums is not None
+    return sums

@@ -1,0 +1,139 @@
+"""Standard errors of every parameter, or the reason that it has none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fastem._families.family import Family
+from fastem._families.gaussian import STRUCTURES, GaussianFamily
+from fastem._fitting.encoding import Input
+from fastem._fitting.prediction import Predictor
+from fastem._fitting.preparation import prepare
+from fastem._fitting.rows import Meter
+from fastem._inference import scores
+from fastem._inference.accumulation import Coordinates, accumulate
+from fastem._inference.gaussian_scores import DiagonalScores, FullScores
+from fastem._inference.information import Information
+from fastem._inference.inversion import Inverse, patiently
+from fastem._inference.scores import Readout, Scores
+from fastem._inference.table_scores import TableScores
+from fastem._types import Array
+
+METHODS = ("sandwich", "hessian", "opg")
+MOST_PARAMETERS = 5_000
+_USUAL = ("full", "tied", "diag", "spherical")
+_TOUCHED = 1e-6  # of a parameter's squared length, lying along directions without information
+_FAR = 1e-4  # log-likelihood for each row still to be gained: 100 times the default tol
+
+
+class Errors(NamedTuple):
+    """Of one component's values of an attribute. A matrix is packed as its upper triangle."""
+
+    attribute: str
+    component: int | None  # None if all share the values
+    errors: Array
+    reasons: Array  # "" where there is nothing to explain
+
+
+class Uncertainty(NamedTuple):
+    groups: list[Errors]
+    shortfall: float  # how far the log-likelihood is below its maximum, or 0 if that is negligible
+
+
+def check_supported(predictor: Predictor) -> None:
+    model = predictor.model
+    structure = getattr(model.families[0], "structure", STRUCTURES["full"])
+    if structure not in [STRUCTURES[name] for name in _USUAL]:
+        raise ValueError(
+            f'There are no standard errors for covariance_type="{"".join(structure)}". Fit with '
+            '"full", "tied", "diag" or "spherical" (VVV, EEE, VVI or VII), or use a bootstrap.'
+        )
+    if model.n_parameters > MOST_PARAMETERS:
+        raise ValueError(
+            f"The model has {model.n_parameters:,} parameters, and standard errors are limited to "
+            f"{MOST_PARAMETERS:,}. Use fewer components or columns, or a bootstrap."
+        )
+
+
+def _with_priors(predictor: Predictor, data: Input, weight_kind: str) -> tuple[Family, ...]:
+    """A prior's defaults come from the data, and a fitted model does not keep them."""
+    families, k = predictor.model.families, predictor.model.n_components
+    if all(getattr(family, "prior", None) in (None, False) for family in families):
+        return families
+    learnt = prepare(data, families, k, weight_kind, None, Meter()).families
+    return tuple(
+        new if isinstance(old, GaussianFamily) else replace(old, marginal=new.marginal)  # type: ignore[call-arg, attr-defined]
+        for old, new in zip(families, learnt)
+    )
+
+
+def _scores(family: Any, params: Any, degenerate: Array) -> Scores:
+    if not isinstance(family, GaussianFamily):
+        return TableScores(family, params)
+    return (DiagonalScores if family.structure.diagonal else FullScores)(family, params, degenerate)
+
+
+def _readouts(
+    information: Information, weights: Array, fixed_weights: bool
+) -> Iterator[tuple[int, Array, Readout]]:
+    """Each with its component, and the places of the coordinates that it reads."""
+    at, alone = information.at, np.count_nonzero(~information.empty) == 1
+    for c in range(at.k):
+        jacobian = None if fixed_weights or at.k == 1 else np.ones((1, 1))
+        reasons = scores.because(scores.BOUNDARY, np.array([alone]))
+        yield c, at.places[c, :1], Readout("weights_", jacobian, weights[c : c + 1], reasons)
+        for family, span in zip(at.families, at.spans):
+            for readout in family.readouts(c, information.held[c, span]):
+                yield c, at.places[c, span], readout
+
+
+def _read(readout: Readout, basis: Any, inverse: Inverse) -> tuple[Array, Array]:
+    """Errors by the delta method, and reasons. `basis` has a row for each coordinate read."""
+    used = np.unique(basis.indices)
+    slopes, reasons = readout.jacobian @ basis[:, used], readout.reasons.copy()
+
+    def along(matrix: Array) -> Array:
+        return patiently(lambda a, b: a @ b, slopes, matrix)
+
+    variances = (slopes * along(inverse.covariance[np.ix_(used, used)])).sum(axis=1)
+    least = _TOUCHED * (slopes * slopes).sum(axis=1)
+    for reason, lost in (scores.UNIDENTIFIED, inverse.flat), (scores.NO_MAXIMUM, inverse.rising):
+        reasons[(np.square(along(lost[used])).sum(axis=1) > least) & (reasons == "")] = reason
+    return np.sqrt(np.maximum(variances, 0)) * readout.units, reasons
+
+
+def _errors(
+    information: Information, inverse: Inverse, c: int, places: Array, readout: Readout
+) -> Errors:
+    name, component, n = readout.attribute, None if readout.shared else c, len(readout.units)
+    if readout.jacobian is None:
+        return Errors(name, component, np.zeros(n), np.full(n, scores.FIXED, object))
+    if information.empty[c] and not readout.shared:
+        return Errors(name, component, np.full(n, np.nan), np.full(n, scores.EMPTY, object))
+    errors, reasons = _read(readout, information.basis[places], inverse)
+    return Errors(name, component, np.where(reasons == "", errors, np.nan), reasons)
+
+
+def standard_errors(
+    predictor: Predictor, degenerate: Array, data: Input, method: str, weight_kind: str
+) -> Uncertainty:
+    model, (weights, parts) = predictor.model, predictor.params
+    families = _with_priors(predictor, data, weight_kind)
+    at = Coordinates([_scores(*p, degenerate) for p in zip(families, parts)], model.n_components)
+    squares = method == "sandwich" and data.weights is not None and weight_kind != "frequency"
+    sums = accumulate(predictor, at, data, squares)
+    count, sampling = (
+        sums.weighing.count(weight_kind),
+        sums.weighing.kind(weight_kind) == "sampling",
+    )
+    with threadpool_limits(data.n_threads if at.size > 1000 else 1, "blas"):
+        information = Information(at, sums, count, None if model.fixed_weights else weights[0])
+        inverse = information.inverse(method, sampling)
+        readouts = _readouts(information, weights[0], model.fixed_weights)
+        groups = [_errors(information, inverse, *readout) for readout in readouts]
+    return Uncertainty(groups, inverse.gain if inverse.gain > max(0.5, _FAR * count) else 0.0)
