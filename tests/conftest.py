@@ -1,8 +1,21 @@
+import itertools
 import json
 import os
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+settings.register_profile(
+    "fastem",
+    max_examples=int(os.environ.get("FASTEM_EXAMPLES", 15)),
+    derandomize=True,
+    database=None,
+    deadline=None,  # an example may have to compile a kernel
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("fastem")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -20,3 +33,24 @@ def shared():
 @pytest.fixture(scope="session")
 def answers(shared):
     return json.loads((shared / "answers.json").read_text())
+
+
+@pytest.fixture
+def after_passes(monkeypatch):
+    """`after_passes(n, action)` calls `action` once, as the nth pass from now over rows ends."""
+    from fastem._kernels.merging import SumTree
+
+    total = SumTree.total
+
+    def arrange(n, action):
+        passes = itertools.count(1)
+
+        def watched(tree):
+            if next(passes) == n:
+                action()
+            return total(tree)
+
+        monkeypatch.setattr(SumTree, "total", watched)
+        return passes
+
+    return arrange
