@@ -26,7 +26,7 @@ def converged_start(case: Real, X: np.ndarray) -> Start:
 def near_convergence(library: Library, case: Real) -> Measurement:
     X = case.rows()
     start = converged_start(case, X)
-    return iteration(library, X, start, few=len(X) // 4)  # each component needs its rows
+    return iteration(library, X, start, few=len(X))  # a sample could starve a small component
 
 
 CASES = [
