@@ -68,7 +68,8 @@ def whole_call(side: str, operation: str, case: Blobs, form: Callable) -> Measur
     if side == "fastem":
         call()  # compiles
     seconds, _ = best_time(call, PATIENCE / 10)
-    return {"seconds": seconds, "score": model.score(form(case.rows()[:500]))}
+    judged = np.asarray(form(case.rows()[:500]), float)  # scikit-learn 1.9 misscores integers
+    return {"seconds": seconds, "score": model.score(judged)}
 
 
 def race(operation: str, case: Blobs, form: str | None = None) -> Case:
