@@ -38,6 +38,9 @@ class BlockTable(Table):
             parts.append(f'column "{self.names[column]}"' if self.names else f"column {column}")
         return ", ".join(parts) or "the data"
 
+    def explain(self, bad: cells.BadCell, row: int, request: Request) -> str:
+        return f"{self.place(row, bad.column)}: {bad}"
+
     def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
         reading = _Reading(self, request)
         needed = [*request.numbers, *request.categories, *request.counts, *request.keep]
@@ -50,7 +53,7 @@ class BlockTable(Table):
                     start += chunk.size
                     yield chunk
         except cells.BadCell as bad:
-            raise bad.kind(f"{self.place(start + bad.row, bad.column)}: {bad}") from None
+            raise bad.kind(self.explain(bad, start + bad.row, request)) from None
         if self.n_rows not in (None, start):
             raise ValueError(
                 f"The data changed between passes, from {self.n_rows:,} rows to {start:,}. "

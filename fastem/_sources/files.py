@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fastem._sources.blocks import Block
+from fastem._sources.cells import NOT_A_NUMBER, BadCell
 from fastem._sources.chunking import BlockTable, check_names, check_shape
 from fastem._sources.dialect import CsvOptions
 from fastem._sources.formats import File, IpcFile, NpyFile, ParquetFile
@@ -190,6 +191,19 @@ class FileTable(BlockTable):
             index = bisect_right(self._starts, row) - 1
             where = f"{self.paths[index]}, row {row - self._starts[index] + 1:,}"
         return where if column is None else f"{where}, {super().place(None, column)}"
+
+    def explain(self, bad: BadCell, row: int, request: Request) -> str:
+        """A column of text among the numbers is no fault of its first cell."""
+        message, modelled = super().explain(bad, row, request), [*request.numbers, *request.counts]
+        text = [c for c in modelled if not self.numeric(c)] if self.names and not row else []
+        if bad.column not in text or NOT_A_NUMBER not in message:
+            return message
+        numbers = [name for c, name in enumerate(self.names or ()) if self.numeric(c)]
+        return (
+            f"{message.partition(NOT_A_NUMBER)[0]}is not a number: the column holds text. Choose "
+            "the columns to use with columns=[...], or model it as categorical."
+            + (f" The columns of numbers are {listed(numbers)}." if numbers else "")
+        )
 
     def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
         chunks = super().read(request, chunk_bytes)

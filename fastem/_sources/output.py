@@ -60,7 +60,7 @@ def _checked_target(path: PathLike, inputs: Iterable[PathLike]) -> Path:
         raise FileNotFoundError(
             f"Cannot write {path}: the folder {target.parent} does not exist. Create it first."
         )
-    if target.is_dir():
+    if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Give a file's name.")
     if target.exists():
         if not target.is_file():
