@@ -36,7 +36,7 @@ def with_flags(message: str, options: Collection[str]) -> str:
         if name not in options:
             return match[0]
         # A plain word, such as "missing", names an option only where the sentence says so.
-        subject = not match.start() and message.startswith(" must be", match.end())
+        subject = not match.start() and message.startswith((" must", " holds"), match.end())
         if not (match["assigned"] or "_" in name or name == "tol" or subject):
             return match[0]
         if value == "False":
@@ -95,7 +95,7 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
         for title, records in sections.items():
             with formatter.section(title):

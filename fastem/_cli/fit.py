@@ -32,6 +32,7 @@ _FAMILIES = {
     "multinomial": fastem.MultinomialMixture,
 }
 _KINDS = {"gaussian", "categorical", "poisson"}
+_SELECTABLE = ["n_components", "covariance_type"]
 
 _model = partial(option, section="The model")
 _search = partial(option, section="The algorithm")
@@ -141,7 +142,7 @@ def fit(
     if source.columns and arguments.keys() & _KINDS:
         raise click.UsageError("--gaussian, --categorical and --poisson replace --columns.")
     model = _estimator(family, warm_start, arguments)
-    lists = {n: arguments.pop(n) for n in ("n_components", "covariance_type") if n in arguments}
+    lists = {name: arguments.pop(name) for name in _SELECTABLE if name in arguments}
     model.set_params(**{"verbose": int(sys.stderr.isatty())} | arguments)
     model.set_params(**{name: values[0] for name, values in lists.items()})
     if any(len(values) > 1 for values in lists.values()):

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastem._types import Array
-
 try:
     from matplotlib import colormaps
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 except ImportError as error:
     raise ImportError('Plots need Matplotlib. Install it: pip install "fastem[plot]"') from error
 
@@ -34,8 +33,8 @@ class Picture(Figure):
         return image.getvalue()
 
 
-def colour(component: Any) -> Array:
-    return _PALETTE[np.asarray(component) % len(_PALETTE)]  # type: ignore[no-any-return]
+def colour(component: Any) -> Any:
+    return _PALETTE[np.asarray(component) % len(_PALETTE)]
 
 
 def caption(component: int, weight: float) -> str:
@@ -46,3 +45,8 @@ def tidy(axes: Any, x: str = "", y: str = "") -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(x, **LITERAL)
     axes.set_ylabel(y, **LITERAL)
+
+
+def key(shade: Any, text: str, width: float = 3) -> Line2D:
+    """An entry for a legend."""
+    return Line2D([], [], color=shade, linewidth=width, label=text)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem._report.canvas import FAINT, INK, caption, colour, tidy
+from fastem._report.canvas import FAINT, INK, caption, colour, key, tidy
 from fastem._report.sampling import Points
 from fastem._report.text import label
 from fastem._report.view import View, largest
@@ -90,7 +90,7 @@ def _density(axes: Any, view: View, column: int, observed: Array, span: Span) ->
         total += curve
         if k in drawn:
             axes.plot(x, np.where(np.abs(z) < 4.5, curve, np.nan), color=colour(k), linewidth=1.5)
-    axes.plot(x, total, color=INK, linewidth=1.2, zorder=1.9, label="mixture")
+    axes.plot(x, total, color=INK, linewidth=1.2, zorder=1.9)
     top = min(total.max(), 3 * np.quantile(np.interp(even, x, total), 0.99)) or total.max()
     if len(observed):
         counts, edges = np.histogram(observed, _bins(observed, span))
@@ -121,12 +121,9 @@ def _ellipses(axes: Any, view: View, pair: list[int]) -> None:
 
 
 def _legend(figure: Any, view: View, n_columns: int, points: Points | None) -> None:
-    from matplotlib.lines import Line2D
-
     listed = largest(view.weights, _LISTED)
-    keys = [
-        Line2D([], [], color=colour(k), lw=3, label=caption(k, view.weights[k])) for k in listed
-    ]
+    keys = [key(colour(k), caption(k, view.weights[k])) for k in listed]
+    keys += [key(INK, "all", 1.2)] * (n_columns != 2 and view.k > 1)
     title = "component" if view.k <= _LISTED else f"{_LISTED} of {view.k:,}\ncomponents"
     place = "upper right" if n_columns > 2 else "outside right upper"
     columns = 2 if n_columns > 2 and len(keys) > 6 else 1

@@ -46,7 +46,7 @@ def _sample(
         _, out = predictor.of_chunk(encoder, Wanted(labels=True, scores=False), n_threads, chunk)
         keys = rng.random(chunk.size)
         rows = np.flatnonzero(keys < (points.keys[-1] if len(points.keys) == MOST_ROWS else 1))
-        values = chunk.numbers[np.ix_(rows, columns)]
+        values = chunk.numbers[rows[:, None], list(columns)]
         points = points.merge(Points(keys[rows], values, out.labels[rows], chunk.size))
     return points
 

@@ -83,8 +83,8 @@ def _facts(model: Any) -> Iterator[Row]:
 
 
 def _convergence(model: Any) -> str:
-    if not hasattr(model, "log_likelihood_"):
-        return "not assessed: the fit is online"
+    if not model.converged_ and model.n_iter_ and getattr(model, "n_passes_", 0) == 1:
+        return "not assessed: the fit is online, and its log-likelihood is a running estimate"
     work = counted(model.n_iter_, "iteration")
     if hasattr(model, "n_passes_"):
         work += f" and {counted(model.n_passes_, 'pass')} over the data"

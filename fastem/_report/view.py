@@ -53,7 +53,7 @@ class View:
 
     def spread(self, values: Array) -> Array:
         """The variance among components, for each column of `values`."""
-        return self.weights @ (values - self.weights @ values) ** 2  # type: ignore[no-any-return]
+        return self.weights @ (values - self.weights @ values) ** 2
 
 
 def _one_kind(model: Any) -> dict[str, Sequence[int]]:
