@@ -14,7 +14,7 @@ from fastem._report.text import label
 from fastem._report.view import View, largest
 from fastem._types import Array
 
-_DRAWN, _LISTED = 100, 16  # the most components that are outlined, and that are in the legend
+_DRAWN, _LISTED = 100, 11  # the most components that are outlined, and that are in the legend
 _COVERAGES = (0.5, 0.95)
 Span = tuple[float, float]
 
