@@ -51,7 +51,7 @@ class UncertaintyMixin(FittedMixture):
         """A dict for each parameter, with `component`, `column`, `parameter`, `level`, `estimate`,
         `standard_error`, and the `reason` if it has none. Pass the rows that were fitted."""
         restored, groups = self._errors(X, method, sample_weight)
-        described = {name: rest for name, *rest in _described(restored)}
+        described = {name: (labels, values) for name, labels, values in _described(restored)}
         rows = []
         for group in sorted(groups, key=lambda group: group.component is None):
             labels, estimates = described[group.attribute]
@@ -73,7 +73,7 @@ class UncertaintyMixin(FittedMixture):
         found = standard_errors(restored.predictor, degenerate, data, method, self.weight_kind)
         if found.shortfall:
             warnings.warn(
-                f"The log-likelihood of these rows is about {found.shortfall:.3g} below its maximum, "
+                f"These rows' log-likelihood is about {found.shortfall:.3g} below its maximum, "
                 "so the standard errors may be wrong. Pass the rows and weights that were fitted, "
                 'after a converged fit without labels or algorithm="hard".',
                 ConvergenceWarning,
@@ -86,19 +86,23 @@ class UncertaintyMixin(FittedMixture):
         for family in families:
             if name == "probabilities_" and isinstance(family, CategoricalFamily):
                 return [np.array(column) for column in family.by_column(errors)]
-        shape = np.shape(getattr(self, name))
-        if name == "covariances_" and isinstance(family := families[0], GaussianFamily):
-            if len(shape) == 3 or family.pooled:
-                diagonal, d = family.structure.diagonal, family.d
-                i, j = np.diag_indices(d) if diagonal else np.triu_indices(d)
-                matrices = np.zeros(shape)
-                matrices[..., i, j] = matrices[..., j, i] = errors
-                return matrices
+        shape, first = np.shape(getattr(self, name)), families[0]
+        if isinstance(first, GaussianFamily) and name == "covariances_":
+            return _unpacked(first, errors, shape)
         return errors.reshape(shape)
 
 
+def _unpacked(family: GaussianFamily, errors: Array, shape: tuple[int, ...]) -> Array:
+    if len(shape) < 3 and not family.pooled:
+        return errors.reshape(shape)
+    i, j = np.diag_indices(family.d) if family.structure.diagonal else np.triu_indices(family.d)
+    matrices = np.zeros(shape)
+    matrices[..., i, j] = matrices[..., j, i] = errors
+    return matrices
+
+
 def _described(restored: Restored) -> Iterator[tuple[str, list[_Label], Array]]:
-    """Each attribute's name, labels and (components, values) estimates, in the order of `Errors`."""
+    """Each attribute's name, labels and (components, values) estimates, ordered like `Errors`."""
     layout, (weights, parts) = restored.layout, restored.params
     yield "weights_", [(None, "weight", None)], weights.T
     for family, params, group in zip(restored.model.families, parts, layout.groups):

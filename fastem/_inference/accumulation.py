@@ -14,21 +14,23 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from threadpoolctl import threadpool_limits
 
 from fastem._families.gaussian.floors import LARGEST
 from fastem._fitting.encoding import Encoder, Input
 from fastem._fitting.prediction import Predictor, Wanted
 from fastem._fitting.preparation import Weighing
 from fastem._fitting.rows import power_of_two
+from fastem._inference.blas import WIDE, blas_threads
 from fastem._inference.scores import Scores
+from fastem._inference.sparse_scores import SparseScores, is_sparse, joined
 from fastem._sources import Budget, Chunk
 from fastem._sources.batch import Batch, in_multiples
 from fastem._types import Array
 
 _BLOCK_BYTES = 12 << 20
-_WIDE = 600  # coordinates; from here BLAS shares out one block well, and a second costs much memory
-_COPIES = 8  # of the whole information matrix, while it is inverted
+_COPIES = 9  # of the whole information matrix, while it is inverted
+
+_Products = tuple[Array, Array | None, Array, tuple[Array, ...]]  # the last fields of `Sums`
 
 
 class Coordinates:
@@ -60,7 +62,7 @@ class Coordinates:
                 f"Standard errors for this model need {needed / 1e6:,.0f} MB of memory, but "
                 f"memory_limit allows {budget.bytes / 1e6:,.0f} MB. Raise memory_limit."
             )
-        if self.size >= _WIDE:
+        if self.size >= WIDE:  # BLAS uses the threads, and a second block would cost much memory
             return 1
         return next((n for n in range(n_threads, 1, -1) if budget.allows(2 * n * each)), 1)
 
@@ -97,6 +99,22 @@ def _sum_block(predictor: Predictor, at: Coordinates, squares: bool, batch: Batc
     weights = batch.row_weights() / weighing.weight
     posterior = np.ascontiguousarray(predictor(batch, Wanted(posterior=True), 1).posterior.T)
     posterior[posterior < 1e-120] = 0  # its products would be subnormal, and very slow
+    add_up = _sum_sparse if is_sparse(at.families[0], batch) else _sum_dense
+    return Sums(weighing, *add_up(at, batch, posterior, weights, squares))
+
+
+def _sum_sparse(
+    at: Coordinates, batch: Batch, posterior: Array, weights: Array, squares: bool
+) -> _Products:
+    scores, shares = SparseScores(at.families[0], batch), posterior * weights
+    outer, within = scores.outer(posterior, weights), scores.within(shares)
+    squared = scores.outer(posterior, weights**2) if squares else None
+    return outer, squared, within, (shares @ scores.counts,)
+
+
+def _sum_dense(
+    at: Coordinates, batch: Batch, posterior: Array, weights: Array, squares: bool
+) -> _Products:
     shares, scores = posterior * weights, np.empty((at.k, at.width, batch.size))
     scores[:, 0] = 1
     tallies = tuple(
@@ -112,7 +130,7 @@ def _sum_block(predictor: Predictor, at: Coordinates, squares: bool, batch: Batc
     if squares:
         scores *= np.sqrt(weights)
         squared = scores @ scores.T
-    return Sums(weighing, outer, squared, within, tallies)
+    return outer, squared, within, tallies
 
 
 def _checked(encoder: Encoder, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -145,7 +163,7 @@ def _sum_partition(
     _: int,
 ) -> Sums | None:
     batches = encoder.live_rows(at.k, _checked(encoder, chunks))
-    blocks = in_multiples(batches, at.block_rows, at.block_rows)
+    blocks = joined(at.families[0], at.k, in_multiples(batches, at.block_rows, at.block_rows))
     return reduce(
         _merge, map(job, blocks) if workers == 1 else _in_order(job, blocks, workers), None
     )
@@ -156,9 +174,6 @@ def accumulate(predictor: Predictor, at: Coordinates, data: Input, squares: bool
     chunks = data.chunks(families)
     block = partial(_sum_block, predictor, at, squares)
     job = partial(_sum_partition, block, data.encoder(families), at, workers if chunks.local else 1)
-    with threadpool_limits(data.n_threads if chunks.local and at.size >= _WIDE else 1, "blas"):
+    with blas_threads(data.n_threads if chunks.local else 1, at.size):
         sums = chunks.fold(job, _merge)
-    if sums is None:
-        Weighing().count("auto")  # raises: no row has any weight
-    assert sums is not None
-    return sums
+    return sums or Sums(Weighing(), np.zeros(0), None, np.zeros(0), ())

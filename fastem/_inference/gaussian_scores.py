@@ -106,7 +106,7 @@ class DiagonalScores(_GaussianScores):
             return Penalty()
         mean, shrinkage, scatter, rows = self.prior or (self.means[c], 0.0, 0.0, 0.0)
         u = (mean - self.means[c]) * self.factors[c]
-        scatter = scatter + self.family.reg_covar * (evidence.count + rows)
+        scatter = scatter + self.family.reg_covar * (evidence.rows + rows)
         squares = scatter * self.factors[c] ** 2 + shrinkage * u * u
         bend = self._bend(np.full(self.d, shrinkage), shrinkage * u, self._pool(squares - rows / 2))
         return Penalty(np.r_[shrinkage * u, self._pool(squares - rows)][: self.size], bend)
@@ -133,7 +133,7 @@ class FullScores(_GaussianScores):
         self.n_shared = len(self.pairs[0]) * family.pooled
 
     def fill(self, part: Array, shares: Array, out: Array) -> Array:
-        """The tally sums (I - P) times each of 1, u and u u' - P / 2, so complete rows add nothing."""
+        """The tally sums I - P times each of 1, u and u u' - P / 2. Complete rows add nothing."""
         d, columns = self.d, np.ascontiguousarray(part.T)
         u, products, gaps = out[:, :d], out[:, d:], np.isnan(columns)
         centred, gappy = columns - self.means[..., None], np.flatnonzero(gaps.any(axis=0))
@@ -175,7 +175,7 @@ class FullScores(_GaussianScores):
         return np.dstack([weighted.sum(axis=2), weighted @ terms.swapaxes(1, 2)])
 
     def _seen(self, evidence: Evidence) -> Array:
-        return evidence.count * self.identity - evidence.tally[:, 0]
+        return evidence.rows * self.identity - evidence.tally[:, 0]
 
     def _spreads(self, evidence: Evidence) -> tuple[Array, Array]:
         seen = self._seen(evidence)[self.packed.diagonal()]
@@ -193,7 +193,7 @@ class FullScores(_GaussianScores):
         return np.block([[sums[at, 0], cross], [cross.T, spread]])
 
     def curvature(self, c: int, evidence: Evidence) -> Array:
-        moments = np.r_[evidence.count, evidence.gradient]
+        moments = np.r_[evidence.rows, evidence.gradient]
         if not self.fixed_spread:
             moments[1 + self.d :] += self._seen(evidence) / 2
         return self._bend(moments, evidence.tally)
@@ -204,7 +204,7 @@ class FullScores(_GaussianScores):
         mean, shrinkage, scatter, rows = self.prior or (self.means[c], 0.0, 0.0, 0.0)
         factor, identity = self.factors[c], self.pairs[0] == self.pairs[1]
         u = (mean - self.means[c]) @ factor
-        scatter = scatter + self.family.reg_covar * (evidence.count + rows) * np.eye(self.d)
+        scatter = scatter + self.family.reg_covar * (evidence.rows + rows) * np.eye(self.d)
         squares = (factor.T @ scatter @ factor + shrinkage * np.outer(u, u))[self.pairs]
         bend = self._bend(np.r_[shrinkage, shrinkage * u, squares - rows / 2 * identity])
         return Penalty(np.r_[shrinkage * u, squares - rows * identity], bend)

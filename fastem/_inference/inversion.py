@@ -6,17 +6,15 @@ then about the share of the information that is left when the components are unk
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from fastem._inference.blas import patiently
 from fastem._types import Array
 
 _NOTHING = 1e-10
 _NEARLY_FLAT = 1e-2
-_SLOW = 1000  # rows of a matrix
 
 
 class Inverse(NamedTuple):
@@ -24,17 +22,6 @@ class Inverse(NamedTuple):
     flat: Array  # orthonormal columns along which the likelihood stays the same
     rising: Array  # likewise, along which it curves upwards
     gain: float  # in the objective, from one Newton step
-
-
-def patiently(function: Callable[..., Any], *matrices: Any) -> Any:
-    """LAPACK cannot be interrupted, but waiting for it on another thread can."""
-    if matrices[0].shape[0] < _SLOW:
-        return function(*matrices)
-    pool = ThreadPoolExecutor(1)
-    try:
-        return pool.submit(function, *matrices).result()
-    finally:
-        pool.shutdown(wait=False)
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -63,8 +50,8 @@ def _with_eigenvalue(matrix: Array, directions: Array, value: float) -> Array:
 
 
 def _flat(outer: Array, hessian: Array) -> Array:
-    """Along a ridge every row's score is exactly 0, while the Hessian is only as flat as the fit has
-    converged. But scores also lack rank where rows are few, so both must agree."""
+    """Along a ridge every row's score is exactly 0, while the Hessian is only as flat as the fit
+    has converged. But scores also lack rank where rows are few, so both must agree."""
     silent = _weak(outer)[1]
     values, vectors = patiently(np.linalg.eigh, _product(silent.T, _product(hessian, silent)))
     return silent @ vectors[:, np.abs(values) < _NEARLY_FLAT]

@@ -25,7 +25,7 @@ NO_MAXIMUM = "not at a maximum"
 class Evidence(NamedTuple):
     """One component's sums over the rows, along one family's coordinates."""
 
-    count: float
+    rows: float
     gradient: Array
     tally: Array  # from `Scores.fill`
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fastem._families.family import Family
 from fastem._families.gaussian import STRUCTURES, GaussianFamily
@@ -17,9 +16,10 @@ from fastem._fitting.preparation import prepare
 from fastem._fitting.rows import Meter
 from fastem._inference import scores
 from fastem._inference.accumulation import Coordinates, accumulate
+from fastem._inference.blas import blas_threads, patiently
 from fastem._inference.gaussian_scores import DiagonalScores, FullScores
 from fastem._inference.information import Information
-from fastem._inference.inversion import Inverse, patiently
+from fastem._inference.inversion import Inverse
 from fastem._inference.scores import Readout, Scores
 from fastem._inference.table_scores import TableScores
 from fastem._types import Array
@@ -127,13 +127,10 @@ def standard_errors(
     at = Coordinates([_scores(*p, degenerate) for p in zip(families, parts)], model.n_components)
     squares = method == "sandwich" and data.weights is not None and weight_kind != "frequency"
     sums = accumulate(predictor, at, data, squares)
-    count, sampling = (
-        sums.weighing.count(weight_kind),
-        sums.weighing.kind(weight_kind) == "sampling",
-    )
-    with threadpool_limits(data.n_threads if at.size > 1000 else 1, "blas"):
+    count = sums.weighing.count(weight_kind)
+    with blas_threads(data.n_threads, at.size):
         information = Information(at, sums, count, None if model.fixed_weights else weights[0])
-        inverse = information.inverse(method, sampling)
+        inverse = information.inverse(method, sums.weighing.kind(weight_kind) == "sampling")
         readouts = _readouts(information, weights[0], model.fixed_weights)
         groups = [_errors(information, inverse, *readout) for readout in readouts]
     return Uncertainty(groups, inverse.gain if inverse.gain > max(0.5, _FAR * count) else 0.0)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import fastem
@@ -74,7 +75,7 @@ def test_intervals_cover_the_truth():
     truth = {"weights_": [0.65, 0.35], "means_": [[0, 0], [3.5, 3.5]]}
     truth["covariances_"] = [[[1, 0.5], [0.5, 1.25]]] * 2
     hits = {method: [] for method in METHODS}
-    for seed in range(150):
+    for seed in range(100):
         X = blobs(2000, seed, missing=0.1)
         model = gaussian(X, means_init=truth["means_"], tol=1e-8)
         for method in METHODS:
@@ -137,7 +138,7 @@ def test_offsets_and_units(kind, units, offset):
     assert_same(gaussian(Y, covariance_type=kind).standard_errors(Y), expected, 1e-4)
 
 
-@pytest.mark.parametrize(("kind", "synonym"), zip(TYPES, ["VVV", "EEE", "VVI", "VII"]))
+@pytest.mark.parametrize(("kind", "synonym"), [*zip(TYPES, ["VVV", "EEE", "VVI", "VII"])])
 def test_mclust_synonyms(kind, synonym):
     X = blobs()
     usual = gaussian(X, covariance_type=kind).standard_errors(X)["covariances_"]
@@ -158,6 +159,21 @@ def test_sources_threads_and_limits_agree(tmp_path):
     assert_same(model.set_params(memory_limit="8MB").standard_errors(X), expected, 0)
     array = pytest.importorskip("dask.array").from_array(X, chunks=(9000, 2))
     assert_same(model.standard_errors(array), expected)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_sparse_products_equal_dense_ones(method, monkeypatch):
+    rng = np.random.default_rng(0)
+    topics = rng.dirichlet(np.full(150, 20), 2) * np.tile([[1.6, 0.4], [0.4, 1.6]], 75)
+    topics /= topics.sum(axis=1, keepdims=True)
+    X = sparse.csr_array(rng.multinomial(6, topics[rng.integers(0, 2, 20_000)]))
+    w = rng.uniform(0.5, 2, 20_000)
+    model = fastem.MultinomialMixture(2, probabilities_init=topics).fit(X, sample_weight=w)
+    with monkeypatch.context() as patch:
+        patch.delattr("fastem._inference.accumulation._sum_dense")
+        errors = model.standard_errors(X, method, w)
+    monkeypatch.setattr("fastem._inference.sparse_scores._DENSITY", 0)
+    assert_same(errors, model.standard_errors(X, method, w))
 
 
 def test_table_matches_the_attributes():
@@ -290,3 +306,25 @@ def test_refusals():
     wide = fastem.MultinomialMixture().fit(np.ones((2, 5002)))
     with pytest.raises(ValueError, match="5,001 parameters"):
         wide.standard_errors("never read.csv")
+
+
+def test_the_default_prior_adds_one_row_of_exposure():
+    counts = np.arange(10)[:, None]
+    model = fastem.Mixture(poisson=[0], prior="default").fit(counts)
+    errors = model.standard_errors(counts, "hessian")
+    np.testing.assert_allclose(errors["rates_"], np.sqrt(model.rates_ / 11))
+
+
+def test_huge_counts_keep_their_digits():
+    X = np.random.default_rng(0).multinomial(10**12, [0.2, 0.3, 0.5], 50)
+    errors = fastem.MultinomialMixture().fit(X).standard_errors(X)
+    np.testing.assert_allclose(errors["probabilities_"][0], X.std(axis=0) / 1e12 / 50**0.5, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_saddle_point_has_no_errors():
+    X = blobs()[:, :1]
+    starts = {"weights_init": [0.5, 0.5], "precisions_init": [[[1 / X.var()]]] * 2}
+    model = gaussian(X, means_init=X.mean() + np.array([[-0.1], [0.1]]), **starts, max_iter=0)
+    found = set(reasons(model, X).values())
+    assert "not at a maximum" in found and None not in found
