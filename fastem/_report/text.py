@@ -24,13 +24,18 @@ def number(value: float | None, scale: float | None = None) -> str:
         return "-"
     if not value:
         return "0"
-    power = math.floor(math.log10(abs(value)))
+    power = _power(value)
     digits = 4
     if scale is not None and 0 < scale < math.inf:
-        digits = min(15, max(4, power - math.floor(math.log10(scale)) + 2))
+        digits = min(15, max(4, power - _power(scale) + 2))
     if -5 < power < 15:
         return f"{value:,.{max(0, digits - 1 - power)}f}"
     return f"{value:.{digits - 1}e}"
+
+
+def _power(value: float) -> int:
+    """Of ten, after rounding, so that 0.99999 is written as 1 is."""
+    return int(f"{value:.3e}".partition("e")[2])
 
 
 def amount(n: float) -> str:
