@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import unicodedata
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -146,6 +147,10 @@ def _object_levels(cells: list[Any]) -> tuple[Array, Array]:
     if not distinct:
         return renumber, _NO_LEVELS
     if not numbers:
+        # An accent may be its own character, as macOS writes it. The word is the same.
+        composed = [unicodedata.normalize("NFC", cell) for cell in distinct]
+        if composed != distinct:
+            return recode(renumber, np.array(composed, dtype=object))
         return renumber, np.array(distinct, dtype=object)
     if len(numbers) < len(distinct):
         word = next(cell for cell in distinct if isinstance(cell, str))

@@ -99,6 +99,12 @@ def test_describe_weights(run):
     assert (c["categories"], c["probabilities"]) == (["a", "b"], [0.75, 0.25])
 
 
+def test_both_spellings_of_an_accent_are_one_level(run):
+    Path("a.csv").write_text("drink\ncaf\u00e9\ncafe\u0301\ntea\n", encoding="utf-8")
+    drink = described(run, "a.csv")["drink"]
+    assert (drink["categories"], drink["counts"]) == (["caf\u00e9", "tea"], [2, 1])
+
+
 def test_describe_one_value_late_numbers_and_identifiers(run):
     n = 70_000
     frame = pd.DataFrame({"id": [f"u{i}" for i in range(n)], "one": np.nan, "late": np.nan})
