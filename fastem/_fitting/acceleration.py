@@ -7,7 +7,6 @@ point is accepted only if the objective does not fall, and two refusals bring ba
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ from fastem._types import Array
 
 _SLOWEST_RATE = 1e-4  # EM is assumed to make at least this share of the remaining gain each step
 _STEADY = 3  # steps over which the estimate of the remaining gain must stay small
-_MARGIN = 4.0  # secants overlook slow directions, so the estimate runs low
 
 
 class Memory(NamedTuple):
@@ -63,7 +61,7 @@ class Accelerated(Run):
         self._located = memory is not None  # whether the start is the M step of a known position
         if memory is None:
             position = _flat(vectors)
-            depth = int(np.clip(1e6 / position.shape[1], 3, int(os.environ.get("MEM", 10))))
+            depth = int(np.clip(1e6 / position.shape[1], 3, 6))
             memory = Memory(
                 position, np.zeros((n, depth, 3, position.shape[1])), np.zeros(n, np.int64)
             )
@@ -151,7 +149,7 @@ class Accelerated(Run):
         foreseen = np.abs(_dot(gradient, direction)) / 2
         state.outlook[:, -1] = np.maximum(state.outlook[:, -1], foreseen)
         remaining = np.minimum(
-            _MARGIN * state.outlook.max(axis=1),
+            state.outlook.max(axis=1),
             np.abs(_dot(gradient, state.point[:, EM_STEP])) / _SLOWEST_RATE,
         )
         # A plain step that gains only rounding error has nowhere left to go.
@@ -169,9 +167,7 @@ class Accelerated(Run):
         state, n_threads = self._state, self.rows.n_threads
         position, em_step, gradient = state.point.swapaxes(0, 1)
         self._plain = self._memory.n_secants == 0
-        beyond = (direction - em_step) * np.where(
-            state.refusals > 0, float(os.environ.get("BACK", 0.5)), 1.0
-        )[:, None]
+        beyond = direction - em_step
         plain = self._stats(position + em_step)
         target, stats = position + em_step + beyond, plain
         for shrink in () if self._plain.all() else (0.5, 0.4, 0.25, 0.0, 0.0):
