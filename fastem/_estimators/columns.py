@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem._estimators import arguments as check
-from fastem._estimators.parts import Part
+from fastem._estimators.parts import CategoricalPart, Part
 from fastem._sources import Table
 from fastem._sources.table import listed
 from fastem._types import Array
 
 Positions = tuple[tuple[int, ...], ...]
+_MOST_FEATURES = 1_000_000  # of a `Mixture`, whose unused columns no attribute vouches for
 
 
 def column_or_values(table: Table, value: Any) -> Any:
@@ -51,18 +52,17 @@ class Layout(NamedTuple):
     def of(cls, estimator: Any, parts: tuple[Part, ...]) -> Layout:
         """The layout of a fitted model, or of one whose attributes were set by hand."""
         first = getattr(estimator, parts[0].attributes[0])
-        guess = (
-            len(first) if isinstance(first, list) and hasattr(estimator, "categories_") else None
-        )
-        n = getattr(estimator, "n_features_in_", None) or guess or (1, *np.shape(first))[-1]
-        n = check.integer("n_features_in_", n, 1)
+        width = len(first) if isinstance(parts[0], CategoricalPart) else (1, *np.shape(first))[-1]
+        n = check.integer("n_features_in_", getattr(estimator, "n_features_in_", width), 1)
         names = getattr(estimator, "feature_names_in_", None)
         if names is not None and (
             np.shape(names) != (n,) or not all(isinstance(name, str) for name in names)
         ):
             raise ValueError(f"feature_names_in_ must hold {n} names.")
-        if n > 100_000_000:
-            raise ValueError(f"n_features_in_ is {n:,}, which is more than any model has.")
+        if n > (_MOST_FEATURES if hasattr(estimator, "columns_") else width):
+            raise ValueError(
+                f"n_features_in_ is {n:,}, but {parts[0].attributes[0]} is for {width:,} columns."
+            )
         groups = tuple(map(tuple, getattr(estimator, "columns_", {"": range(n)}).values()))
         if len(groups) != len(parts) or not all(
             group and 0 <= min(group) <= max(group) < n for group in groups

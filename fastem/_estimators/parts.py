@@ -85,7 +85,7 @@ class GaussianPart(Part):
             values = values[:, None].repeat(d, axis=1)
         elif len(shape) == 3 and family.structure.diagonal:
             values = values.diagonal(0, 1, 2).copy()
-        values = values.reshape(1, -1, d, d)[:, :1] if family.pooled else values[None]
+        values = values.reshape(1, -1, d, d)[:, :1] if family.structure.pooled else values[None]
         if diagonals(values).min() <= 0:
             raise ValueError(
                 f"{name} must be positive definite, but its diagonal holds {diagonals(values).min()}."

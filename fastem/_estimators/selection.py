@@ -109,7 +109,7 @@ def _row(arguments: dict[str, Any], fit: Fit, measured: Evaluation, count: float
         "smallest_weight": float(params.weights.min()),
         "converged": fit.converged,
         "degenerate": bool(model.degenerate(params).any()),
-        "collapsed": bool(model.collapsed(params, count)[0]),
+        "collapsed": bool(model.collapsed(params, count).any()),
         "error": None,
     }
 

@@ -98,7 +98,7 @@ class Family(ABC):
     def suits_float32(self, params: Any) -> bool:
         return False
 
-    def inexact(self, plan: Any, stats: Any, counts: Array, dtype: np.dtype[Any]) -> bool:
+    def inexact(self, plan: Any, stats: Any, dtype: np.dtype[Any]) -> bool:
         """Whether rounding has spoilt the statistics, so that the pass must be repeated."""
         return False
 
@@ -130,8 +130,8 @@ class Family(ABC):
     def gradient(self, params: Any, step: Array) -> Array:
         """A component's gradient for each of its rows, from its EM step: information times step."""
 
-    def overshoots(self, stats: Any, plain: Any, params: Any) -> Array | bool:
-        """Which models have been extrapolated too far beyond `plain` EM to be valid."""
+    def overshoots(self, params: Any, beyond: Array, n_threads: int) -> Array | bool:
+        """Which models would become invalid if they went `beyond` their EM step, in coordinates."""
         return False
 
     # Starts

@@ -81,12 +81,12 @@ class Model:
         return flags
 
     def collapsed(self, params: Params, n_rows: float) -> Array:
-        """The models with a component that is empty, or collapsed onto a handful of `n_rows`."""
+        """The components that are empty, or collapsed onto a handful of `n_rows`."""
         sizes = params.weights * n_rows
         flags = sizes < 0.5
         for family, part in zip(self.families, params.parts):
             flags |= family.collapsed(part, sizes)
-        return flags.any(axis=1)  # type: ignore[no-any-return]
+        return flags
 
 
 def heaviest_first(params: Params) -> Params:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem._families.model import Model, Params, Stats
-from fastem._families.trees import take, where
+from fastem._families.trees import ratio, take, where
 from fastem._fitting.em import FLOAT32_RESOLUTION, Fits, Run, check_possible
 from fastem._fitting.passes import Evaluation
 from fastem._fitting.rows import Rows
@@ -164,32 +164,32 @@ class Accelerated(Run):
         return converged | (state.n_steps >= self.max_iter), converged
 
     def _propose(self, direction: Array) -> None:
-        state, n_threads = self._state, self.rows.n_threads
+        state = self._state
         position, em_step, gradient = state.point.swapaxes(0, 1)
         self._plain = self._memory.n_secants == 0
-        beyond = direction - em_step
-        plain = self._stats(position + em_step)
-        target, stats = position + em_step + beyond, plain
-        for shrink in () if self._plain.all() else (0.5, 0.4, 0.25, 0.0, 0.0):
-            target = position + em_step + beyond
-            stats = self._stats(target)
-            wild = self._overshoots(stats, plain) & beyond.any(axis=1)
-            if not wild.any():
-                break
-            beyond[wild] *= shrink
-        self.trial = self.model.maximise(stats, state.params, n_threads)
+        target = position + em_step
+        if not self._plain.all():
+            target += self._within_bounds(target, direction - em_step)
+        self.trial = self.model.maximise(self._stats(target), state.params, self.rows.n_threads)
         self._memory = self._memory._replace(position=target)
         lengths = _dot(gradient, target - position) / _dot(gradient, direction)
         self._lengths = np.where(self._located & (lengths > 0), lengths, 0.0)
         self._located = True
 
-    def _overshoots(self, stats: Stats, plain: Stats) -> Array:
-        wild = (stats.counts < 0.2 * plain.counts).any(axis=1)
-        for family, *parts in zip(
-            self.model.families, stats.parts, plain.parts, self._state.params.parts
-        ):
-            wild |= family.overshoots(*parts)
-        return wild  # type: ignore[no-any-return]
+    def _within_bounds(self, plain: Array, beyond: Array) -> Array:
+        """Shorten the moves `beyond` the EM step that would all but empty or flatten a component."""
+        shares, (falls, *vectors) = self._by_family(plain)[0], self._by_family(beyond)
+        beyond /= np.maximum(ratio(-falls, 0.55 * shares).max(axis=1), 1)
+        for shrink in 0.5, 0.4, 0.25, 0.0:
+            wild = np.zeros(len(beyond), bool)
+            for family, params, vector in zip(
+                self.model.families, self._state.params.parts, vectors
+            ):
+                wild |= family.overshoots(params, vector, self.rows.n_threads)
+            if not wild.any():
+                break
+            beyond[wild] *= shrink  # `vectors` are views of it
+        return beyond
 
 
 def _flat(vectors: list[Array]) -> Array:

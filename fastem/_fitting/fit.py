@@ -100,7 +100,7 @@ def finish_search(
     search: Search, pool: Fits, model: Model, data: Prepared, rng: np.random.Generator
 ) -> Fits:
     best = search.refine(pool)
-    if model.n_components > 1 and data.sample.size < data.rows.size:
+    if model.n_components > 1 and search.explored < data.rows.size:
         return with_distant_clusters(model, data, best, rng)
     return best
 

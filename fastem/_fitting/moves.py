@@ -105,6 +105,14 @@ class Neighbourhood:
         """Neighbours with as many components."""
         return self._sample.model.maximise(self._placed(*self._merged(n)), None)
 
+    def repaired(self, n: int, components: Array) -> Params:
+        """Neighbours in which each of `components` is replaced by half of a healthy one."""
+        stats = self._copies(n)
+        stats.counts[:, components] = 0
+        for component in components:
+            stats = self._split(stats, np.full(n, component))
+        return self._sample.model.maximise(stats, None)
+
     def moved_to(self, seeds: Array) -> Params:
         """Neighbours with a component moved onto each of the sample's rows `seeds`."""
         stats = self._born(*self._merged(len(seeds)), seeds, np.ones(len(seeds)))

@@ -22,7 +22,7 @@ from fastem._types import Array
 _WORST = 1024  # rows kept
 _ORDINARY = 8192  # rows of the uniform sample that stand for all the others
 _SURPRISE = 3.0  # how many times as far below the median score as the sample's own worst rows
-_MOVES, _ROUNDS = 6, 4
+_MOVES, _ROUNDS, _STEPS = 5, 4, 6
 
 Scored = tuple[Batch, Array]
 
@@ -62,12 +62,15 @@ def with_distant_clusters(
     rows, predictor = data.rows, Predictor(model, fit.params)
     ordinary = data.sample.pick(slice(max(_ORDINARY, 16 * model.n_parameters)))
     scores = _scores(predictor, ordinary, rows.n_threads)
-    low, median = np.quantile(scores, [0.002, 0.5], method="lower")
+    low, median = np.quantile(scores, [0.005, 0.5], method="lower")
     limit = median - _SURPRISE * (median - low)
     found = rows.fold(partial(_scan, predictor, limit, rows.job_threads), _worst)
     if found is None:
         return fit
     distant, cut = found[0], found[1].max()
+    noise = model.n_parameters / model.n_components / ordinary.size / 2  # what any move might gain
+    if (distant.row_weights() * (median - found[1])).sum() / rows.weight < 2 * noise:
+        return fit
     ordinary = ordinary.pick(np.flatnonzero(scores > cut))
     weights = ordinary.row_weights() * ((rows.size - distant.size) / ordinary.size)
     both = concatenate(
@@ -76,7 +79,7 @@ def with_distant_clusters(
     sample = Sample.of(model, both, rows)
 
     def climb(starts: Params) -> Fits:
-        run = Accelerated(sample.model, starts, sample.rows, 1e-4, 12)
+        run = Accelerated(sample.model, starts, sample.rows, noise / 10, _STEPS)
         run_em(sample.rows, [run])
         return run.result()
 
@@ -87,7 +90,7 @@ def with_distant_clusters(
         )
         seeds = worst_first[(len(worst_first) * np.linspace(0, 0.8, _MOVES) ** 3).astype(int)]
         pool = join([best, climb(Neighbourhood(sample, best.params, rng).moved_to(seeds))])
-        pool.objective[0] += model.n_parameters / ordinary.size / 4  # a move must beat the noise
+        pool.objective[0] += noise
         winner = ranking(model, pool, sample.rows.count)[0]
         if winner == 0:
             break

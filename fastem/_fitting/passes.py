@@ -135,9 +135,7 @@ class _Task(NamedTuple):
             parts = tuple(f.statistics(plan, sums[:, a:b], counts) for f, plan, a, b in spans)
             stats = Stats(counts * (rows.count / rows.size), parts)
             checks = zip(model.families, packed.plans, parts)
-            if self.repeats < _REPEATS and any(
-                f.inexact(p, s, counts, packed.dtype) for f, p, s in checks
-            ):
+            if self.repeats < _REPEATS and any(f.inexact(p, s, packed.dtype) for f, p, s in checks):
                 return _Task(
                     self.query, Packed(model, params, FLOAT64, stats), stats, self.repeats + 1
                 )

@@ -25,6 +25,7 @@ from fastem._sources.stream import Stream
 from fastem._types import Array
 
 _CALIBRATION_ROWS = 8192
+_FEW_ROWS = 1 << 16
 _SAMPLE_BYTES = 16 << 20
 _WINDOW_BYTES = 4 << 20
 
@@ -185,10 +186,14 @@ def prepare(
 
 
 def _draw(rows: Rows, wanted: int, n_components: int, rng: np.random.Generator | None) -> Batch:
-    """A sample keyed on the seed and the number of rows alone. Past a third, all rows do as well."""
-    size = max(
-        _CALIBRATION_ROWS, power_of_two(min(wanted, rows.size / 3), 1, 1 << 18), 16 * n_components
+    """A sample keyed on the seed and the number of rows alone. One that is nearly all of many rows
+    would save nothing."""
+    most = (
+        rows.size
+        if rows.size <= min(wanted, _FEW_ROWS)
+        else power_of_two(min(wanted, rows.size / 3), 1, 1 << 18)
     )
+    size = max(_CALIBRATION_ROWS, most, 16 * n_components)
     rng = rng or np.random.default_rng(0)
     return rows.take(rng.choice(rows.size, min(size, rows.size), replace=False))
 

@@ -26,9 +26,11 @@ def start_kinds(init_params: str, n: int) -> list[str]:
 
 
 def ranking(model: Model, fits: Fits, count: float) -> Array:
-    """Best first: healthy fits by their objective, and then collapsed ones."""
+    """Best first: healthy fits by their objective, and then by how few components have collapsed."""
     objective = np.nan_to_num(fits.objective, nan=-np.inf)
-    return np.lexsort((-objective, model.collapsed(fits.params, count), np.isneginf(objective)))
+    return np.lexsort(
+        (-objective, model.collapsed(fits.params, count).sum(axis=1), np.isneginf(objective))
+    )
 
 
 class Search:
@@ -43,9 +45,10 @@ class Search:
         self._budget = effort * max(
             passes, min(K("FLOOR", 2e9) / operations, 3000 * n)
         )  # in rows evaluated
-        self._spent = 0
+        self._spent, self._agreed = 0, False  # whether many runs of the last race tied for first
         size = max(K("N0", 2048), K("PERP", 8) * model.n_parameters, 32 * model.n_components)
         self.sample = self._sample(int(size))
+        self.explored = self.sample.rows.size
 
     def _sample(self, size: int) -> Sample:
         rows, batch = self._data.rows, self._data.sample
@@ -68,7 +71,10 @@ class Search:
         """Climb a little, drop the worse half, and repeat."""
         steps = int(K("STEPS", 8))
         fits = self._climb(self.sample, starts, steps)
-        while len(fits.objective) > keep:
+        self._agreed = (
+            len(fits.objective) > 8 and abs(fits.objective[8] - fits.objective[0]) < self._tie
+        )
+        while len(fits.objective) > keep and not fits.converged.all():
             n = max(keep, len(fits.objective) // int(K("DROP", 3)))
             fits = self._climb(self.sample, take(fits, slice(n)), steps)
         return (
@@ -81,7 +87,7 @@ class Search:
     def _best(self, pool: Fits, keep: int) -> Fits:
         """The best few distinct optima."""
         pool = take(pool, ranking(self._model, pool, self.sample.rows.count))
-        distinct = np.abs(np.diff(pool.objective, prepend=np.inf)) > 0.05 / self.sample.rows.count
+        distinct = np.abs(np.diff(pool.objective, prepend=np.inf)) > self._tie
         distinct[0] = True
         return take(pool, np.flatnonzero(distinct)[:keep])
 
@@ -91,18 +97,37 @@ class Search:
         n = self._affordable(K("SHARE", 0.25), 2, int(K("STARTS", 36))) if k > 1 else 1
         starts = join([draw_starts(self.sample, start_kinds(init_params, n), self._rng), *borrowed])
         keep = self._affordable(0.02, 1, 3)
-        pool, idle = self._best(self._race(starts, keep), 3), 0
+        pool = self._repaired(self._best(self._race(starts, keep), 3))
+        idle = int(self._agreed)
         while k > 1 and idle < K("PATIENCE", 2) and self._spent < K("USE", 0.7) * self._budget:
-            moves = Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)
-            n = self._affordable(K("MSHARE", 0.06), 3, int(K("MOVES", 18)))
-            pool, before = (
-                self._best(join([pool, self._race(moves.moved(n), 1)]), 3),
-                pool.objective[0],
+            moves = self._neighbours(pool).moved(
+                self._affordable(K("MSHARE", 0.06), 3, int(K("MOVES", 18)))
             )
-            idle = (
-                0 if abs(pool.objective[0] - before) > 0.05 / self.sample.rows.count else idle + 1
-            )
+            pool, before = self._best(join([pool, self._race(moves, 1)]), 3), pool.objective[0]
+            idle = 0 if abs(pool.objective[0] - before) > self._tie else idle + 1
         return pool
+
+    def _neighbours(self, pool: Fits) -> Neighbourhood:
+        return Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)
+
+    def _repaired(self, pool: Fits) -> Fits:
+        """Even over budget, try to replace the best fit's collapsed components."""
+        for _ in range(2):
+            collapsed = self._model.collapsed(take(pool.params, slice(1)), self.sample.rows.count)[
+                0
+            ]
+            if collapsed.all() or not collapsed.any():
+                break
+            starts = self._neighbours(pool).repaired(
+                self._affordable(0.06, 1, 6), np.flatnonzero(collapsed)
+            )
+            pool = self._best(join([pool, self._race(starts, 1)]), 3)
+        return pool
+
+    @property
+    def _tie(self) -> float:
+        """Objectives this close are taken for the same optimum."""
+        return 0.05 / self.sample.rows.count
 
     def refine(self, pool: Fits) -> Fits:
         """Carry the optima to ever larger samples, dropping them as the rows tell them apart."""

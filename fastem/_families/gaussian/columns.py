@@ -23,6 +23,10 @@ class Columns(NamedTuple):
     largest: float  # magnitude
     covariance: Array  # of the sample, for priors: a matrix if `full`, else its diagonal
 
+    def cover(self, survey: Array) -> bool:
+        """Whether every column that was constant still is, in the rows of `survey`."""
+        return bool((self.varying | ((survey[0] >= self.means) & (-survey[1] <= self.means))).all())
+
 
 def check_range(survey: Array) -> float:
     """The largest magnitude."""
@@ -64,6 +68,26 @@ def describe(
     centred = (filled - means) * np.sqrt(weights / weights.sum() * n / (n - 1))[:, None]
     spread = centred.T @ centred if full else np.square(centred).sum(axis=0)
     return Columns(means, np.where(varying, scales, 1.0), floors, varying, largest, spread)
+
+
+def extended(
+    old: Columns | None,
+    survey: Array,
+    rows: Array,
+    weights: Array,
+    names: tuple[str, ...],
+    full: bool,
+) -> Columns:
+    """For one more batch of a stream, give floors to the columns that have none yet."""
+    survey = np.where(survey[0] > -survey[1], 0.0, survey)  # a batch may miss a column altogether
+    new = describe(survey, len(rows), rows, weights, names, full)
+    if old is None:
+        return new
+    moved = ~old.varying & (np.abs(new.means - old.means) > 0) & ~np.isnan(rows).all(axis=0)
+    step = np.where(new.varying, new.floors, np.square(new.means - old.means) / 1000)
+    return old._replace(
+        floors=np.where(old.varying, old.floors, step), varying=old.varying | new.varying | moved
+    )
 
 
 def pattern_order(numbers: Array) -> Array:

@@ -35,6 +35,11 @@ class Structure(NamedTuple):
         return "V" not in self
 
     @property
+    def pooled(self) -> bool:
+        """Whether there is one full matrix, which is then held and factorised only once."""
+        return self.common and not self.diagonal
+
+    @property
     def coupled(self) -> bool:
         return "E" in self
 

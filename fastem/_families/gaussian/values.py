@@ -26,6 +26,10 @@ class GaussianMoments(NamedTuple):
     shift: Array  # E[x - centre]
     covariance: Array  # E[(x - mean)(x - mean)']
 
+    @classmethod
+    def at(cls, mean: Array, covariance: Array) -> "GaussianMoments":
+        return cls(mean, np.zeros(mean.shape), covariance)
+
     @property
     def mean(self) -> Array:  # type: ignore[override]
         return self.centre + self.shift  # type: ignore[no-any-return]
@@ -49,8 +53,12 @@ def square(vectors: Array, like: Array) -> Array:
 
 
 def diagonals(covariances: Array) -> Array:
-    """A view, which is writable if `covariances` is."""
-    return covariances if covariances.ndim == 3 else np.einsum("...ii->...i", covariances)
+    """A view, which is writable if `covariances` is contiguous."""
+    if covariances.ndim == 3:
+        return covariances
+    if not covariances.flags.c_contiguous:
+        return covariances.diagonal(0, 2, 3)
+    return covariances.reshape(*covariances.shape[:2], -1)[..., :: covariances.shape[2] + 1]
 
 
 def average(values: Array, counts: Array) -> Array:

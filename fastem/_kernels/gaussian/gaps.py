@@ -30,7 +30,8 @@ class Gaps(NamedTuple):
     runs: Array  # how many there are, then where each starts, then where the last ends
     missing: Array  # for each run: how many columns are missing, then which
     pull: Array  # one register for each missing column
-    matrices: Array  # two of (d, d)
+    work: Array  # for `invert_cholesky`
+    spread: Array  # (d, d)
 
 
 @step
@@ -67,13 +68,13 @@ def _condition(precision: Array, missing: Array, work: Array, out: Array) -> flo
     m = len(missing)
     for a in range(m):
         for b in range(m):
-            out[a, b] = precision[missing[a], missing[b]]
-    half_log_det = invert_cholesky(out, work, m)
+            work[a, b] = precision[missing[a], missing[b]]
+    half_log_det = invert_cholesky(work, m)
     for a in range(m):
         for b in range(a + 1):
             cell = 0.0
             for c in range(a, m):
-                cell += work[c, a] * work[c, b]
+                cell += work[c, m + a] * work[c, m + b]
             out[a, b] = out[b, a] = cell
     return half_log_det  # type: ignore[no-any-return]
 
@@ -103,7 +104,7 @@ def _fill(
 def around_full(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
     """Run the step at `inner`, for densities or, if `summing`, for statistics."""
     runs, d = g.runs[tile.worker], g.means.shape[2]
-    work, spread = g.matrices[tile.worker, 0], g.matrices[tile.worker, 1]
+    work, spread = g.work[tile.worker], g.spread[tile.worker]
     for k in range(tile.first, tile.last):
         for run in range(runs[0]):
             pattern = g.missing[tile.worker, run]

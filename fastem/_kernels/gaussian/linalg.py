@@ -6,53 +6,68 @@ import numpy as np
 
 from fastem._kernels.runtime.jit import kernel, leaf, step
 from fastem._kernels.runtime.threads import claim, launch, workers_for
+from fastem._kernels.simd import load, store, width, zeros
+from fastem._kernels.target import aligned_zeros, lanes_of
+from fastem._kernels.tile import frozen
 from fastem._types import Array
 
+_WIDE = 4
+_CALL_OPERATIONS = 2e9  # for each thread, so that Ctrl-C gets its turn
+
+
+def elimination_scratch(n_workers: int, d: int) -> Array:
+    return aligned_zeros((n_workers, d + 1, 2 * d + _WIDE * lanes_of(np.float64)))
+
 
 @leaf
-def _subtract_multiple(target: Array, factor: float, source: Array) -> None:
-    for c in range(len(target)):
-        target[c] -= factor * source[c]
+def invert_cholesky(work: Array, d: int) -> float:
+    """Turn the rows [A | anything] of `work` into [L' | L^-1], where A = L L' is d x d.
 
-
-@leaf
-def invert_cholesky(matrix: Array, inverse: Array, d: int) -> float:
-    """Put L^-1 in `inverse`, where L L' is the top-left d x d of `matrix`, which is overwritten.
-
-    Return log det L^-1, or NaN if the matrix is not positive definite.
+    Return det L^-1 as a logarithm, which is NaN if A is not positive definite.
     """
-    log_det = 0.0
+    log_det, span = 0.0, width(zeros(work, 1, _WIDE))
     for i in range(d):
-        for c in range(d):
-            inverse[i, c] = c == i
-        for j in range(i):  # row j of `matrix` now holds column j of L
-            _subtract_multiple(matrix[i][i:d], matrix[j, i], matrix[j][i:d])
-            _subtract_multiple(inverse[i][: j + 1], matrix[j, i], inverse[j])
-        scale = 1 / math.sqrt(matrix[i, i]) if matrix[i, i] > 0 else np.nan
-        for c in range(d):
-            matrix[i, c] *= scale
-            inverse[i, c] *= scale
+        for c in range(d, 2 * d + span):
+            work[i, c] = c == d + i
+        scale = 0.0
+        for c in range(i, d + i + 1, span):
+            row = load(work, i, c, 1, _WIDE)
+            for j in range(max(c - d, 0), i):
+                row = row - load(work, j, c, 1, _WIDE) * work[j, i]
+            if c == i:
+                store(work, i, c, row)
+                scale = 1 / math.sqrt(work[i, i]) if work[i, i] > 0 else np.nan
+            store(work, i, c, row * scale)
         log_det += math.log(scale)
     return log_det
 
 
 @step
-def _factorise(matrices: Array, inverses: Array, counter: Array, worker: int) -> None:
-    task = claim(counter)
+def _factorise(matrices: Array, out: Array, scratch: Array, counter: Array, worker: int) -> None:
+    work, d, task = scratch[worker], matrices.shape[1], claim(counter)
     while task < len(matrices):
-        invert_cholesky(matrices[task], inverses[task], matrices.shape[1])
+        for i in range(d):
+            for j in range(i, d):
+                work[i, j] = matrices[task, i, j]
+        invert_cholesky(work, d)
+        for i in range(d):
+            for j in range(d):
+                out[task, i, j] = work[j, d + i]
         task = claim(counter)
 
 
 def precision_factors(covariances: Array, n_threads: int = 1) -> Array:
     """Upper triangular U with U U' the inverse of each matrix; it holds NaN if there is none."""
     d = covariances.shape[-1]
-    matrices = np.array(covariances, np.float64, order="C").reshape(-1, d, d)
-    inverses = np.empty_like(matrices)
-    launch(
-        _factorise, (matrices, inverses), workers_for(len(matrices), matrices.size * d, n_threads)
+    matrices = frozen(np.ascontiguousarray(covariances, np.float64).reshape(-1, d, d))
+    out, workers = (
+        np.empty(matrices.shape),
+        workers_for(len(matrices), matrices.size * d, n_threads),
     )
-    return inverses.reshape(covariances.shape).swapaxes(-1, -2)
+    scratch, n = elimination_scratch(workers, d), workers * math.ceil(_CALL_OPERATIONS / d**3)
+    for first in range(0, len(out), n):
+        launch(_factorise, (matrices[first : first + n], out[first : first + n], scratch), workers)
+    return out.reshape(covariances.shape)
 
 
 @leaf

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem._kernels.gaussian import diagonal, full, gaps, pooled
+from fastem._kernels.gaussian.linalg import elimination_scratch
 from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
@@ -199,7 +200,8 @@ class GaussianPlan:
             space.indices(),
             np.empty((workers, space.lanes, side + 2), np.int64),
             aligned_zeros((workers, d, 2 * lanes_of(space.dtype))),
-            np.zeros((workers, 2, side, side)),
+            elimination_scratch(workers, side),
+            np.zeros((workers, side + 1, side + 8)),
         )
         wrapper = gaps.around_diagonal if self._diagonal else gaps.around_full
         outer = [space.bind(wrapper, g, step.address, i > 0) for i, step in enumerate(inner)]
