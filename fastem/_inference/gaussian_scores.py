@@ -149,7 +149,9 @@ class FullScores(_GaussianScores):
             np.multiply(u[:, i, None], u[:, i:], out=products[:, first : first + d - i])
             products[:, first] -= 1
         if not len(gappy):
-            return np.zeros((len(out), len(self.identity), 1 + self.size))
+            return np.zeros(
+                (len(out), len(self.identity), 1 if self.fixed_spread else 1 + self.size)
+            )
         return self._mend(out, gappy, unseen, shares[:, None, gappy])
 
     def _unseen(self, gaps: Array) -> Array:
@@ -166,12 +168,13 @@ class FullScores(_GaussianScores):
 
     def _mend(self, out: Array, gappy: Array, unseen: Array, shares: Array) -> Array:
         """Turn u u' - I into u u' - P in the rows with gaps, and return their tally."""
-        d, terms = self.d, out.take(gappy, axis=2)
-        if not self.fixed_spread:
-            terms[:, d:] += unseen
-            out[:, d:, gappy] = terms[:, d:]
-            terms[:, d:] += (self.identity[:, None] - unseen) / 2
-        weighted = unseen * shares
+        d, weighted = self.d, unseen * shares
+        if self.fixed_spread:
+            return weighted.sum(axis=2, keepdims=True)
+        terms = out.take(gappy, axis=2)
+        terms[:, d:] += unseen
+        out[:, d:, gappy] = terms[:, d:]
+        terms[:, d:] += (self.identity[:, None] - unseen) / 2
         return np.dstack([weighted.sum(axis=2), weighted @ terms.swapaxes(1, 2)])
 
     def _seen(self, evidence: Evidence) -> Array:
@@ -183,6 +186,8 @@ class FullScores(_GaussianScores):
 
     def _bend(self, moments: Array, tally: Array | float = 0.0) -> Array:
         """From the sums of 1, u and u u' - P / 2."""
+        if self.fixed_spread:
+            return (moments[0] * self.identity - np.ravel(tally))[self.packed]
         sums, at, d = np.outer(self.identity, moments) - tally, self.packed, self.d
         i, j = self.pairs
         cross = sums[at[:, i], 1 + j] + sums[at[:, j], 1 + i]
@@ -223,9 +228,8 @@ class FullScores(_GaussianScores):
         yield self._readout("means", np.pad(root, ((0, 0), (0, len(a)))), sd, touched(held[:d]))
         if c and self.family.pooled:
             return
-        jacobian = np.pad(
-            root[i][:, a] * root[j][:, b] + root[i][:, b] * root[j][:, a], [(0, 0), (d, 0)]
-        )
+        jacobian = root[:, a][i] * root[:, b][j] + root[:, b][i] * root[:, a][j]
+        jacobian = None if self.fixed_spread else np.pad(jacobian, [(0, 0), (d, 0)])
         stuck = touched(held[d + self.packed.diagonal()] if len(a) else np.zeros(d, bool))
         units, shared = sd[i] * sd[j], self.family.pooled
         yield self._readout("covariances", jacobian, units, stuck[i] | stuck[j], shared)

@@ -41,7 +41,7 @@ class TableScores(Scores):
         self.free, self.moves = zip(*map(self._moves, self.values))
         self.contrasts = [(m.T @ diags_array(i)).tocsr() for m, i in zip(self.moves, self.inverses)]
         k, n_cells = self.values.shape
-        self.size, self.scratch = len(self.free[0]), 4 * n_cells // k
+        self.size, self.scratch = len(self.free[0]), 0 if self.fixed else 4 * n_cells // k
         pseudo = family.alpha > DEFAULT_ALPHA or family.prior  # the default only keeps logs finite
         self.pseudo_counts = family._pseudo_counts(k) if pseudo else 0.0
 
@@ -53,6 +53,8 @@ class TableScores(Scores):
         return simplex_moves(values, getattr(self.family, "starts", np.zeros(1, int)))
 
     def fill(self, part: Any, shares: Array, out: Array) -> Array:
+        if self.fixed:
+            return np.zeros_like(self.values)
         counts = self.family._by_cell(part).T.toarray(order="C")
         if self.poisson:
             counts, gaps = np.split(counts, 2)

@@ -161,3 +161,12 @@ def test_gaussian_prior(kind):
     X, prior = draw(True)[:, :2], {"mean": 1, "shrinkage": 5, "dof": 20, "scale": 30}
     model = fastem.GaussianMixture(2, covariance_type=kind, prior=prior, **TIGHT).fit(X)
     check(model, X, log_prior=log_prior)
+
+
+def test_fixed_probabilities():
+    X, start = draw(False)[:, 5:], [[0.1, 0.1, 0.3, 0.5], [0.1, 0.2, 0.6, 0.1]]
+    model = fastem.MultinomialMixture(
+        2, probabilities_init=start, fixed=["probabilities"], tol=1e-14
+    )
+    check(model.fit(X), X)
+    assert not model.standard_errors(X)["probabilities_"].any()
