@@ -30,6 +30,15 @@ def test_predict(run, model, trips):
     assert (out.id == trips.id).all() and (out.label == trips.group).all()
 
 
+def test_ctrl_c_while_writing_leaves_nothing(run, model, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fastem._sources.output._conformed", interrupt)
+    assert run(f"predict {model} trips.csv -o out.csv", 130).stderr.endswith("Interrupted.\n")
+    assert sorted(path.name for path in Path().iterdir()) == [model, "trips.csv"]
+
+
 def test_predict_can_pass_over_unknown_levels(run):
     run("fit trips.csv --family categorical --columns city -o m.npz")
     Path("new.csv").write_text("id,city\n1,Oslo\n2,Rome\n")

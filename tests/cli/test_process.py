@@ -34,17 +34,14 @@ def start(*arguments, **streams):
     return subprocess.Popen([sys.executable, *arguments], env=environment, text=True, **streams)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_the_old_output_and_no_draft(model, number):
+def test_sigterm_leaves_the_old_output_and_no_draft(model):
     Path("out.csv").write_text("old")
-    # A shell starts background jobs with SIGINT ignored, and children inherit that.
-    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    with start("-c", listen + STALLING, "predict", model, "trips.csv", "-o", "out.csv") as process:
+    with start("-c", STALLING, "predict", model, "trips.csv", "-o", "out.csv") as process:
         assert process.stdout.readline() == "writing\n"
         assert len(os.listdir()) == 4
-        process.send_signal(number)
+        process.terminate()
         assert "Traceback" not in process.communicate()[1]
-    assert process.returncode == 128 + number
+    assert process.returncode == 128 + signal.SIGTERM
     assert sorted(os.listdir()) == [model, "out.csv", "trips.csv"]
     assert Path("out.csv").read_text() == "old"
 
