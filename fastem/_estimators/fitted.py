@@ -100,15 +100,12 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     def _per_row(self, X: Data, wanted: Wanted, field: str) -> Any:
         (_, predictor), data = self._open(X)
         families = predictor.model.families
-        chunks = data.chunks(families)
-        predict = partial(
-            predictor.of_chunk,
-            data.encoder(families),
-            wanted,
-            data.n_threads if chunks.local else 1,
+        chunks, encoder = data.chunks(families), data.encoder(families)
+        n_threads, k = data.n_threads if chunks.local else 1, predictor.model.n_components
+        return chunks.stack(
+            lambda chunk: getattr(predictor.of_chunk(encoder, wanted, n_threads, chunk)[1], field),
+            lambda: getattr(Predictions.empty(0, k, wanted), field),
         )
-        like = Predictions.empty(0, predictor.model.n_components, wanted)
-        return chunks.stack(lambda chunk: getattr(predict(chunk)[1], field), getattr(like, field))
 
     def predict(self, X: Data) -> Array:
         """Each row's likeliest component."""
@@ -134,7 +131,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
             [c[:0] for c in f.levels] if hasattr(f, "levels") else np.empty((0, len(f.names)))
             for f in families
         ]
-        return chunks.stack(lambda chunk: arrange(layout, fill(chunk)), arrange(layout, empty))  # type: ignore[no-any-return]
+        return chunks.stack(lambda chunk: arrange(layout, fill(chunk)), lambda: arrange(layout, empty))  # type: ignore[no-any-return]
 
     def predict_to(
         self,

@@ -58,8 +58,8 @@ class TableFamily(Family):
         """The rows' counts in each cell, as a SciPy sparse array."""
 
     def calibrated(self, survey: Array, n_rows: int, sample: Any, weights: Array) -> Self:
-        counts = self._by_cell(sample).T @ (weights / weights.mean())
-        return replace(self, marginal=(counts + 0.5) / (len(weights) + 1))
+        means = self._by_cell(sample).T @ (weights / weights.sum())
+        return replace(self, marginal=0.99 * means + 0.01 * means.mean())
 
     def adapted(self, survey: Array, part: Any, batch: Batch) -> Self:
         if self.marginal is not None or not self.prior:

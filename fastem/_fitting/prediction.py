@@ -20,7 +20,7 @@ from fastem._sources import Chunk
 from fastem._sources.batch import Batch
 from fastem._types import Array
 
-_CALL_ROWS = 1 << 20
+_CALL_ROWS, _MENDED_ROWS, _FEW_ROWS = 1 << 20, 1 << 16, 16
 
 
 class Wanted(NamedTuple):
@@ -39,6 +39,11 @@ class Predictions(NamedTuple):
         posterior = np.empty((n * (wanted.scores or wanted.posterior), k * wanted.posterior))
         return cls(np.empty(n), np.empty(n * wanted.labels, np.int64), posterior)
 
+    def put(self, rows: Array, new: Predictions) -> None:
+        for whole, part in zip(self, new):
+            if whole.size:
+                whole[rows] = part
+
 
 class Predictor:
     """Rows first go the quickest way. Those that come out too far below the peak to be trusted, which
@@ -48,6 +53,11 @@ class Predictor:
         self.model, self.params = model, params
         first = model.families[0]
         self._gaussian = first if isinstance(first, GaussianFamily) else None
+        self._idle: dict[object, _Reusable] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Reusable calls hold addresses, which mean nothing in another process."""
+        return Predictor, (self.model, self.params)
 
     @cached_property
     def _double(self) -> Packed:
@@ -73,66 +83,76 @@ class Predictor:
         self, encoder: Encoder, wanted: Wanted, n_threads: int, chunk: Chunk
     ) -> tuple[Batch, Predictions]:
         batch = encoder(chunk)
-        out = self(batch, wanted, n_threads, lambda rows: encoder.check_range(chunk, rows))
-        if self._gaussian and len(self.model.families) == 1 and out.scores.min() == -np.inf:
-            place = encoder.table.place(chunk.start + int(out.scores.argmin()))
-            raise ValueError(
-                f"{place} is so far from every component that its log density overflows."
-            )
+        out, doubtful = self._first_try(batch, wanted, n_threads)
+        if len(doubtful):
+            encoder.check_range(chunk, doubtful)
+            self._mend(out, batch, doubtful, wanted, n_threads)
+            if self._gaussian and len(self.model.families) == 1 and out.scores.min() == -np.inf:
+                place = encoder.table.place(chunk.start + int(out.scores.argmin()))
+                raise ValueError(f"{place} is so far from every component that its density overflows.")
         return batch, out
 
-    def __call__(
-        self,
-        batch: Batch,
-        wanted: Wanted,
-        n_threads: int,
-        check: Callable[[Array], None] | None = None,
-    ) -> Predictions:
-        single = self._gaussian is not None and batch.parts[0].dtype == np.float32
+    def __call__(self, batch: Batch, wanted: Wanted, n_threads: int) -> Predictions:
+        """For rows that have been checked."""
+        out, doubtful = self._first_try(batch, wanted, n_threads)
+        self._mend(out, batch, doubtful, wanted, n_threads)
+        return out
+
+    def _first_try(self, batch: Batch, wanted: Wanted, n_threads: int) -> tuple[Predictions, Array]:
+        single = self._gaussian and len(batch.parts) == 1 and batch.parts[0].dtype == FLOAT32
         packed = self._single if single else self._double
         out = self._run(packed, batch, wanted, n_threads)
         least = packed.base[0] + packed.far / BITS if packed.dtype == FLOAT32 else -np.inf
-        if out.scores.min() <= least:
-            doubtful = np.flatnonzero(out.scores <= least)
-            if check:
-                check(doubtful)
-            for start in range(0, len(doubtful), 1 << 16):
-                self._mend(out, batch, doubtful[start : start + (1 << 16)], wanted, n_threads)
-        if batch.constants is not None:
-            np.add(out.scores, batch.constants, out=out.scores)
-        return out
+        return out, (out.scores <= least).nonzero()[0]
 
-    def _mend(
-        self, out: Predictions, batch: Batch, rows: Array, wanted: Wanted, n_threads: int
-    ) -> None:
-        if self._gaussian:
-            gappy = np.isnan(batch.parts[0][rows]).any(axis=1)
-            by_pattern = rows[gappy][pattern_order(batch.parts[0][rows[gappy]])]
-            for some, missing in (rows[~gappy], False), (by_pattern, True):
-                if len(some):
-                    packed = self._gappy if missing else self._double
-                    for whole, part in zip(
-                        out, self._run(packed, batch.pick(some), wanted, n_threads)
-                    ):
-                        if whole.size:
-                            whole[some] = part
+    def _mend(self, out: Predictions, batch: Batch, rows: Array, wanted: Wanted, n_threads: int) -> None:
+        for start in range(0, len(rows) if self._gaussian else 0, _MENDED_ROWS):
+            some = rows[start : start + _MENDED_ROWS]
+            gappy = np.isnan(batch.parts[0][some]).any(axis=1)
+            if not gappy.all():
+                out.put(some[~gappy], self._run(self._double, batch.pick(some[~gappy]), wanted, n_threads))
+            if gappy.any():
+                some = some[gappy][pattern_order(batch.parts[0][some[gappy]])]
+                out.put(some, self._run(self._gappy, batch.pick(some), wanted, n_threads))
         # A row that no component can produce tells nothing about them.
         impossible, weights = rows[np.isneginf(out.scores[rows])], self.params.weights[0]
-        if wanted.labels:
-            out.labels[impossible] = weights.argmax()
-        if wanted.posterior:
-            out.posterior[impossible] = weights
+        out.put(impossible, Predictions(-np.inf, weights.argmax(), weights))  # type: ignore[arg-type]
 
     def _run(self, packed: Packed, batch: Batch, wanted: Wanted, n_threads: int) -> Predictions:
+        if batch.size <= _FEW_ROWS and batch.constants is None and packed.cost.operations < 1e5:
+            key = id(packed), batch.size, wanted, batch.parts[0].dtype
+            call = self._idle.pop(key, None) or _Reusable(packed, batch, wanted)
+            out = call(batch)
+            self._idle[key] = call  # only now, so that no other thread shares its buffers
+            return out
         n = batch.size
         out = Predictions.empty(n, self.model.n_components, wanted)
         step = max(256, min(_CALL_ROWS, int(CALL_OPERATIONS * n_threads / packed.cost.operations)))
         for start in range(0, n, step):
             rows = slice(start, start + step)
-            part = batch.pick(rows) if n > step else batch
-            space = packed.workspace(part.size, -(-part.size // 256), n_threads)
-            steps = packed.steps(part, space, statistics=False)
-            driver.predict_rows(
-                space, steps, packed.constants, packed.base[0], *(a[rows] for a in out)
-            )
+            _call(packed, batch.pick(rows), Predictions(*(a[rows] for a in out)), n_threads)()
+        if batch.constants is not None:
+            np.add(out.scores, batch.constants, out=out.scores)
         return out
+
+
+def _call(packed: Packed, batch: Batch, out: Predictions, n_threads: int) -> Callable[[], None]:
+    space = packed.workspace(batch.size, -(-batch.size // 256), n_threads)
+    steps = packed.steps(batch, space, statistics=False)
+    return driver.prediction(space, steps, packed.constants, packed.base[0], *out)
+
+
+class _Reusable:
+    """A call with buffers of its own. For a few rows, setting it up costs far more than running it."""
+
+    def __init__(self, packed: Packed, like: Batch, wanted: Wanted) -> None:
+        self._parts = tuple(np.empty_like(part) for part in like.parts)
+        self._out = Predictions.empty(like.size, packed.constants.shape[1], wanted)
+        self._call = _call(packed, Batch(like.size, self._parts), self._out, n_threads=1)
+
+    def __call__(self, batch: Batch) -> Predictions:
+        for buffer, part in zip(self._parts, batch.parts):
+            buffer[:] = part
+        self._call()
+        scores, labels, posterior = self._out
+        return Predictions(scores.copy(), labels.copy(), posterior.copy())

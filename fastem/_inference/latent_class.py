@@ -69,7 +69,7 @@ def g_squared(predictor: Predictor, rows: Rows) -> float:
     found = rows.fold(partial(_count, predictor, rows.job_threads), _merge)
     if found is None or not len(found.keys):
         return math.nan
-    saturated = (found.weights * np.log(found.weights / found.weights.sum())).sum()
+    saturated = (found.weights * (np.log(found.weights) - np.log(found.weights.sum()))).sum()
     return float(2 * (saturated - found.log_likelihood) * rows.count / rows.weight)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastem._kernels import logsumexp as lse
 from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import leaf, step
-from fastem._kernels.runtime.threads import claim, launch
+from fastem._kernels.runtime.threads import Launch, claim, launch
 from fastem._kernels.simd import add_totals, if_greater, load, store, width, zeros
 from fastem._kernels.target import aligned_empty, lanes_of, round_up
 from fastem._kernels.tile import BITS, GRAIN, Steps, Tile, Workspace, frozen
@@ -20,7 +20,7 @@ TOP, SCORE, ENTROPY, FAR, COUNTS = range(5)
 """The first cells of a model's sums. The first three are weighted, and in bits; the entropy is
 summed only in a pass that takes no statistics."""
 
-NO_FLOATS, NO_INTEGERS, NO_TABLE = np.empty(0), np.empty(0, np.int64), np.empty((0, 0))
+_NO_WEIGHTS, _NO_LABELS = frozen(np.empty(0)), frozen(np.empty(0, np.int64))
 
 # Responsibilities below these powers of two are lost in rounding, so fitting counts them as zero.
 _NEGLIGIBLE = {4: -30.0, 8: -60.0}
@@ -59,9 +59,9 @@ def _job(
         cutoffs[space.dtype.itemsize],
         constants,
         np.array([closure.address for part in steps for closure in part.densities], np.int64),
-        frozen(NO_FLOATS if weights is None else weights),
+        _NO_WEIGHTS if weights is None else frozen(weights),
         weight_scale,
-        frozen(NO_INTEGERS if labels is None else labels),
+        _NO_LABELS if labels is None else frozen(labels),
         space.indices(),
         space.scratch(height),
         space.scratch(1),
@@ -109,7 +109,8 @@ def _add_notes(tile: Tile, notes: Array, far: float) -> None:
     totals, n_far = zeros(notes, 2, 1), zeros(notes, 1, 1)
     for t in range(0, len(tile.rows), width(n_far)):
         weights = load(tile.weights, 0, t, 1, 1)
-        totals += if_greater(weights, 0.0, load(notes, lse.TOP, t, 2, 1), 0.0) * weights
+        # Such a weight underflows in the statistics, so its row may have become impossible.
+        totals += if_greater(weights, 1e-200, load(notes, lse.TOP, t, 2, 1), 0.0) * weights
         n_far += if_greater(load(notes, lse.TOP, t, 1, 1), far, 0.0, 1.0)
     add_totals(tile.sums, TOP, totals)
     add_totals(tile.sums, FAR, n_far)
@@ -194,19 +195,19 @@ def _predict_tiles(
         start = claim(counter) * job.lanes
 
 
-def predict_rows(
+def prediction(
     space: Workspace,
     steps: list[Steps],
     constants: Array,
     base: float,
     scores: Array,
-    labels: Array = NO_INTEGERS,
-    posterior: Array = NO_TABLE,
-) -> None:
-    """Fill the outputs that are not empty, for one model whose `constants` lack `base` nats.
+    labels: Array,
+    posterior: Array,
+) -> Launch:
+    """A call that fills the outputs that are not empty, for one model whose `constants` lack `base` nats.
 
     Labels alone need no `exp`; `scores` then get the likeliest component's joint density. A
     `posterior` with rows but no columns asks for true scores beside the labels.
     """
     job = _job(space, len(scores), constants, steps, _SMALLEST)
-    launch(_predict_tiles, (job, base, scores, labels, posterior), space.n_workers)
+    return Launch(_predict_tiles, (job, base, scores, labels, posterior), space.n_workers, steps)

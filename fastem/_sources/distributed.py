@@ -90,10 +90,11 @@ class DaskStream(Stream[T]):
             level = [_task(partial(_reduce, merge), None, *group) for group in groups]
         return _reduce(merge, *dask.compute(*level))
 
-    def stack(self, job: Callable[[T], Array], like: Array) -> Any:
-        results = self._each(lambda items, _: np.concatenate([like[:0], *map(job, items)]))
-        shapes = ((size, *like.shape[1:]) for size in self._sizes)
-        blocks = [da.from_delayed(r, shape, meta=like[:0]) for r, shape in zip(results, shapes)]
+    def stack(self, job: Callable[[T], Array], like: Callable[[], Array]) -> Any:
+        empty = like()
+        results = self._each(lambda items, _: np.concatenate([empty, *map(job, items)]))
+        shapes = ((size, *empty.shape[1:]) for size in self._sizes)
+        blocks = [da.from_delayed(r, shape, meta=empty) for r, shape in zip(results, shapes)]
         return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
     def __iter__(self) -> Iterator[T]:

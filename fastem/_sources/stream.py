@@ -36,8 +36,8 @@ class Stream(Generic[T]):
         """Run `job(items, partition)` on each partition, and merge the results in order."""
         return job(self.read(), 0)
 
-    def stack(self, job: Callable[[T], Array], like: Array) -> Any:
-        """One array of every item's results, each with the dtype and trailing shape of `like`."""
+    def stack(self, job: Callable[[T], Array], like: Callable[[], Array]) -> Any:
+        """One array of every item's results, of which `like()` is an example with no rows."""
         results = [job(item) for item in self.read()]
         return results[0] if len(results) == 1 else np.concatenate(results)
 

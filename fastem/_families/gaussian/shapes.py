@@ -6,6 +6,7 @@ from fastem._families.gaussian.values import (
     GaussianMoments,
     GaussianParams,
     average,
+    diagonals,
     mismatch,
     square,
 )
@@ -28,6 +29,7 @@ def halves(
 ) -> tuple[GaussianMoments, GaussianMoments]:
     """Split along a random direction that leans to the longest axis, or into a core and a halo."""
     covariance, shape = stats.covariance, (*stats.shift.shape[:2], 1)
+    scales = np.maximum(scales, np.sqrt(np.abs(diagonals(covariance))))
     step, turns = rng.normal(size=stats.shift.shape) * scales, rng.integers(1, 6, shape)
     for turn in range(turns.max()):  # power iteration in standardised units, to one sd's length
         normal = ratio(step / scales, np.abs(step / scales).max(axis=2, keepdims=True)) / scales
@@ -49,5 +51,6 @@ def spikes(params: GaussianParams, sizes: Array) -> Array | bool:
     few = sizes < 2 * needed + 6
     if not few.any():
         return False
-    narrow = mismatch(params.factors, average(params.covariances, sizes)) > _NARROW * d
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = mismatch(params.factors, average(params.covariances, sizes)) > _NARROW * d
     return few & (params.floored | narrow)  # type: ignore[no-any-return]

@@ -91,16 +91,36 @@ def _may_launch() -> bool:
     return _threading_layer() != "workqueue" or threading.active_count() == 1
 
 
+class Launch:
+    """Each call runs the step `function(*arguments, counter, worker)` once on each worker.
+
+    `callees` holds the closures that the step calls by address, to keep them alive.
+    """
+
+    def __init__(self, function: Any, arguments: tuple[Any, ...], n_workers: int, callees: Any = None) -> None:
+        self._callees = callees
+        self._counter, self._n_workers = np.zeros(1, np.int64), n_workers
+        self._closure = Closure(function, (*arguments, self._counter), (0,))
+
+    def __call__(self) -> None:
+        address, workers = self._closure.address, self._n_workers
+        self._counter[0] = 0
+        if workers == 1:
+            failed = _run_one(address, 0)
+        elif _may_launch():
+            _run_all(address, flags := np.zeros(workers, bool))
+            failed = flags.any()
+        else:
+            failed = _on_python_threads(address, workers)
+        if failed:
+            raise IndexError("A kernel went out of bounds.")
+
+
+def _on_python_threads(address: int, n_workers: int) -> bool:
+    with ThreadPoolExecutor(n_workers - 1) as pool:
+        others = pool.map(functools.partial(_run_one, address), range(1, n_workers))
+        return any([_run_one(address, 0), *others])
+
+
 def launch(function: Any, arguments: tuple[Any, ...], n_workers: int) -> None:
-    """Run the step `function(*arguments, counter, worker)` once on each worker."""
-    closure = Closure(function, (*arguments, np.zeros(1, np.int64)), (0,))
-    if n_workers == 1:
-        failed = _run_one(closure.address, 0)
-    elif _may_launch():
-        _run_all(closure.address, flags := np.zeros(n_workers, bool))
-        failed = flags.any()
-    else:
-        with ThreadPoolExecutor(n_workers) as pool:
-            failed = any(list(pool.map(lambda w: _run_one(closure.address, w), range(n_workers))))
-    if failed:
-        raise IndexError(f"{function.__name__} went out of bounds")
+    Launch(function, arguments, n_workers)()

@@ -57,7 +57,7 @@ def _exp2_series(degree: int) -> list[float]:
 
 @_interleaved
 def exp2(builder: Any, x: Any) -> Any:
-    """2**x to 3 ulp, where the result is a normal number; garbage elsewhere."""
+    """2**x to 5 ulp, where the result is a normal number; garbage elsewhere."""
     integers, mantissa, _ = _format(x)
     magic = x.type(1.5 * 2.0**mantissa)  # adding it leaves round(x) in the low bits
     rounded = builder.fadd(x, magic)

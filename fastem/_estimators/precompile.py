@@ -1,0 +1,41 @@
+"""Compiling every kernel ahead of time."""
+
+import itertools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastem._estimators.mixtures import CategoricalMixture, GaussianMixture, MultinomialMixture
+from fastem._fitting.passes import FLOAT32_ROWS
+from fastem._kernels.levels import add_digits, tally
+from fastem._kernels.target import lanes_of
+
+
+def _exercise(model: Any, rows: Any) -> None:
+    model.set_params(n_init=2, max_iter=3, random_state=0).fit(rows)
+    model.predict(rows)
+    model.impute(rows[:300])
+    model.sample(1)
+
+
+def precompile() -> None:
+    """Fill the disk cache with every kernel, for this processor. It takes a minute or two.
+
+    Kernels vary with the dtype, with the number of columns up to five, and with the number of
+    classes up to four registers of them, so a small fit of each kind is enough.
+    """
+    rng = np.random.default_rng(0)
+    with warnings.catch_warnings(action="ignore"):
+        for d, dtype, kind in itertools.product(range(1, 6), (np.float64, np.float32), ("full", "tied", "diag")):
+            rows = rng.normal(size=(FLOAT32_ROWS, d)).astype(dtype)
+            _exercise(GaussianMixture(2, covariance_type=kind), rows)
+            rows[0, 0] = np.nan
+            _exercise(GaussianMixture(2, covariance_type=kind), rows)
+        _exercise(GaussianMixture(2, covariance_type="VVE"), rows)
+        counts = rng.integers(3, size=(FLOAT32_ROWS, 12))
+        for registers in range(1, 5):
+            _exercise(MultinomialMixture(registers * lanes_of(np.float64)), counts)
+            _exercise(CategoricalMixture(registers * lanes_of(np.float64)), counts)
+        for dtype in np.int8, np.int16, np.int32, np.int64:
+            add_digits(np.zeros(1, dtype), tally(np.zeros(1, dtype), 1), np.zeros(1, np.uint16))
