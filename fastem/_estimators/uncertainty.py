@@ -93,7 +93,7 @@ class UncertaintyMixin(FittedMixture):
 
 
 def _unpacked(family: GaussianFamily, errors: Array, shape: tuple[int, ...]) -> Array:
-    if len(shape) < 3 and not family.pooled:
+    if len(shape) < 3 and not family.structure.pooled:
         return errors.reshape(shape)
     i, j = np.diag_indices(family.d) if family.structure.diagonal else np.triu_indices(family.d)
     matrices = np.zeros(shape)

@@ -31,7 +31,7 @@ class _GaussianScores(Scores):
         self.means, self.fixed_spread = params.means[0], "covariances" in family.fixed
         k = len(self.means)
         self.factors = np.broadcast_to(params.factors[0], (k, *params.factors.shape[2:]))
-        self.prior = None if family.prior is None else family._prior(k)
+        self.prior = None if family.prior is None else family.maximiser(k).prior
 
     @abstractmethod
     def _spreads(self, evidence: Evidence) -> tuple[Array, Array]:
@@ -130,7 +130,7 @@ class FullScores(_GaussianScores):
         self.packed = np.empty((d, d), np.intp)
         self.packed[i, j] = self.packed[j, i] = np.arange(len(i))
         self.size, self.scratch = d + len(self.pairs[0]), 3 * d * d
-        self.n_shared = len(self.pairs[0]) * family.pooled
+        self.n_shared = len(self.pairs[0]) * family.structure.pooled
 
     def fill(self, part: Array, shares: Array, out: Array) -> Array:
         """The tally sums I - P times each of 1, u and u u' - P / 2. Complete rows add nothing."""
@@ -226,10 +226,10 @@ class FullScores(_GaussianScores):
             return directions | (root**2 @ directions > _CONSTANT)
 
         yield self._readout("means", np.pad(root, ((0, 0), (0, len(a)))), sd, touched(held[:d]))
-        if c and self.family.pooled:
+        if c and self.family.structure.pooled:
             return
         jacobian = root[:, a][i] * root[:, b][j] + root[:, b][i] * root[:, a][j]
         jacobian = None if self.fixed_spread else np.pad(jacobian, [(0, 0), (d, 0)])
         stuck = touched(held[d + self.packed.diagonal()] if len(a) else np.zeros(d, bool))
-        units, shared = sd[i] * sd[j], self.family.pooled
+        units, shared = sd[i] * sd[j], self.family.structure.pooled
         yield self._readout("covariances", jacobian, units, stuck[i] | stuck[j], shared)
