@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile(
@@ -12,6 +12,7 @@ settings.register_profile(
     max_examples=int(os.environ.get("FASTEM_EXAMPLES", 15)),
     derandomize=True,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking takes thousands of fits
     deadline=None,  # an example may have to compile a kernel
     suppress_health_check=[HealthCheck.too_slow],
 )

@@ -18,9 +18,12 @@ CONSTRAINTS: dict[str, Callable[[Array, Array], Array]] = {
 
 def patterns(X: Array) -> Iterator[tuple[Array, Array]]:
     """Masks of the rows that have the same cells observed, and of those cells."""
-    observed = ~np.isnan(X)
-    for seen in np.unique(observed, axis=0):
-        yield (observed == seen).all(axis=1), seen
+    observed, left = ~np.isnan(X), np.ones(len(X), bool)
+    while left.any():
+        seen = observed[left.argmax()]
+        rows = (observed == seen).all(axis=1)
+        left &= ~rows
+        yield rows, seen
 
 
 def log_density(X: Array, mean: Array, covariance: Array) -> Array:
@@ -34,7 +37,7 @@ def log_density(X: Array, mean: Array, covariance: Array) -> Array:
 
 
 def completed(X: Array, mean: Array, covariance: Array, weights: Array) -> tuple[Array, Array]:
-    """`X` with each gap at its conditional mean, and the weighted sum of conditional covariances."""
+    """`X` with gaps at their conditional means, and the weighted sum of their covariances."""
     filled, doubt = np.array(X, np.float64), np.zeros_like(covariance)
     for rows, seen in patterns(X):
         gaps = ~seen

@@ -13,6 +13,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.lib import format as npy
 from numpy.testing import assert_allclose
@@ -28,12 +29,17 @@ N_MUTATIONS = int(os.environ.get("FASTEM_MUTATIONS", 600))
 @functools.cache
 def expected_of(path):
     expected = json.loads((path.parent / "expected.json").read_text())
-    return pd.DataFrame(expected["rows"]), expected["scores"][path.stem]
+    return pa.table(expected["rows"]), expected["scores"][path.stem]
+
+
+@functools.cache
+def members(path):
+    with np.load(path, allow_pickle=False) as file:
+        return dict(file)
 
 
 def unpacked(path):
-    with np.load(path, allow_pickle=False) as file:
-        arrays = dict(file)
+    arrays = dict(members(path))
     return json.loads(arrays.pop("manifest").tobytes()), arrays
 
 
@@ -227,6 +233,7 @@ def check_usable(model, rows):
 )
 def test_a_mutated_file_loads_correctly_or_is_refused(mutate, share, load_bytes):
     originals, n_refused, n = [bits(fastem.load(p)) for p in FIXTURES], 0, int(N_MUTATIONS * share)
+    faults = {}
     for seed in range(n):
         path = FIXTURES[seed % len(FIXTURES)]
         try:
@@ -241,8 +248,9 @@ def test_a_mutated_file_loads_correctly_or_is_refused(mutate, share, load_bytes)
             else:
                 check_usable(model, expected_of(path)[0])
         except Exception as error:
-            error.add_note(f"{mutate.__name__} on {path.name} with seed {seed}")
-            raise
+            faults.setdefault(repr(error)[:120], []).append(seed)
+    print(f"{mutate.__name__}: {n} tried, {n_refused} refused")
+    assert not faults
     assert n_refused > n / 4
 
 

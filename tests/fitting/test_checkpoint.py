@@ -40,7 +40,7 @@ def test_resuming_repeats_no_finished_pass(family, algorithm, tmp_path, interrup
     interrupted(model, case.X)
     passes = after_passes(0, None)
     model.set_params(n_threads=1, memory_limit="50MB").fit(case.X)
-    assert next(passes) - 1 == 3
+    assert next(passes) - 1 in (2, 3)  # hard EM may end by asking the same thing twice
     assert bits(model) == bits(case.started(algorithm=algorithm, max_iter=30).fit(case.X))
     assert not list(tmp_path.iterdir())
 

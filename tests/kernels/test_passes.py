@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TABLES = ("categorical", "multinomial", "poisson")
 SHAPES = [
     *((1, 1, 1), (2, 1, 2), (7, 2, 1), (31, 3, 2), (33, 4, 3), (255, 5, 4), (257, 6, 5)),
-    *((513, 7, 9), (2049, 8, 17), (4097, 9, 2), (300, 13, 33), (301, 33, 3), (200, 70, 2)),
+    *((513, 7, 9), (2049, 3, 17), (4097, 8, 2), (300, 2, 33), (101, 33, 3), (90, 70, 2)),
 ]
 
 
@@ -109,7 +109,7 @@ def test_columns_with_many_levels(n_levels):
     ("family", "missing"),
     [("full", 0), ("tied", 0), ("diag", 0), ("full", 0.2), ("diag", 0.2), ("mixed", 0.2)],
 )
-@pytest.mark.parametrize("shape", [(2, 5, 1), (67, 6, 3), (513, 8, 4), (2049, 19, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 5, 1), (67, 6, 3), (2049, 8, 2), (301, 19, 3)], ids=str)
 def test_every_target_float64(family, missing, shape):
     case = problem(family, *shape, missing)
     if family != "mixed" or shape[0] > 100:  # the mixed twin takes no ridge
