@@ -50,7 +50,7 @@ class BaseMixture(UncertaintyMixin):
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` untouched, as scikit-learn requires."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -60,8 +60,8 @@ class BaseMixture(UncertaintyMixin):
     def fit(self, X: Data, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
         """Estimate the parameters. If it fails or is interrupted, the estimator stays as it was.
 
-        `y` is ignored. `labels` gives known components, -1 where unknown. It and `sample_weight` are
-        arrays, or the name of a column.
+        `y` is ignored. `labels` gives known components, -1 where unknown. It and `sample_weight`
+        are arrays, or the name of a column.
         """
         warm = self.warm_start in (True,) and self.__sklearn_is_fitted__()
         self._adopt(
@@ -238,8 +238,8 @@ class BaseMixture(UncertaintyMixin):
         if attributes["degenerate_"].any():
             components = ", ".join(map(str, np.flatnonzero(attributes["degenerate_"])))
             warn(
-                f"Degenerate component {components}: it is narrower than the data can show, because "
-                "its rows share a value or lie in a plane, so its variance is held at a floor."
+                f"Degenerate component {components}: it is narrower than the data can show, "
+                "because its rows share a value or lie in a plane. Its variance is held at a floor."
             )
         if not fit.converged:
             warn(
@@ -268,15 +268,11 @@ def check_estimable(model: Model, data: Prepared) -> None:
         raise ValueError(
             f"There are fewer rows than components: n_samples = {n_rows}, but n_components = {k}."
         )
-    if (
-        isinstance(family, GaussianFamily)
-        and len(model.families) == 1
-        and not family.columns.varying.any()
-    ):
-        if not (
-            family.reg_covar or family.variance_floor is not None or "covariances" in family.fixed
-        ):
-            raise ValueError(
-                f"The rows are all identical (n_samples = {n_rows}), so the likelihood has no maximum: "
-                "it grows without limit as the variance shrinks."
-            )
+    if not isinstance(family, GaussianFamily) or len(model.families) > 1:
+        return
+    bounded = family.reg_covar or family.variance_floor is not None or "covariances" in family.fixed
+    if not (bounded or family.columns.varying.any()):
+        raise ValueError(
+            f"The rows are all identical (n_samples = {n_rows}), so the likelihood has no maximum: "
+            "it grows without limit as the variance shrinks."
+        )

@@ -43,7 +43,8 @@ class Layout(NamedTuple):
 
     @classmethod
     def choose(cls, table: Table, features: Sequence[int], columns: Positions) -> Layout:
-        """The layout of a new model that reads `columns`, which are among the table's `features`."""
+        """The layout of a new model that reads `columns`, which are among the table's
+        `features`."""
         index = {column: i for i, column in enumerate(features)}
         names = table.names and tuple(table.names[column] for column in features)
         return cls(len(features), names, tuple(tuple(index[c] for c in group) for group in columns))
@@ -96,8 +97,10 @@ class Layout(NamedTuple):
             features = features if len(features) == self.n_features else free_columns(table, taken)
             if len(features) != self.n_features:
                 raise ValueError(
-                    f"X has {len(free_columns(table, ()))} features, but {owner} is expecting {self.n_features} "
-                    "features as input. Without names on both sides, columns are matched by position."
+                    f"X has {len(free_columns(table, ()))} features, but {owner} is expecting "
+                    f"{self.n_features} "
+                    "features as input. Without names on both sides, columns are matched by "
+                    "position."
                 )
         if len(self.groups[0]) == self.n_features and self.groups[0] == tuple(
             range(self.n_features)

@@ -63,7 +63,8 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         return hasattr(self, "weights_")
 
     def _restored(self) -> Restored:
-        """Public attributes are the truth, so the cache lasts only while their bytes stay the same."""
+        """Public attributes are the truth, so the cache lasts only while their bytes stay the
+        same."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         state = vars(self)
@@ -71,7 +72,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         cached = _CACHE.get(self)
         if cached is None or cached[0] != key:
             cached = _CACHE[self] = key, self._restore()
-        return cached[1]  # type: ignore[no-any-return]
+        return cached[1]
 
     def _restore(self) -> Restored:
         parts, k = self._parts(), np.size(self.weights_)
@@ -109,18 +110,19 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def predict(self, X: Data) -> Array:
         """Each row's likeliest component."""
-        return self._per_row(X, Wanted(labels=True, scores=False), "labels")  # type: ignore[no-any-return]
+        return self._per_row(X, Wanted(labels=True, scores=False), "labels")
 
     def predict_proba(self, X: Data) -> Array:
         """Each row's posterior probability of each component."""
-        return self._per_row(X, Wanted(posterior=True), "posterior")  # type: ignore[no-any-return]
+        return self._per_row(X, Wanted(posterior=True), "posterior")
 
     def score_samples(self, X: Data) -> Array:
         """The log density of each row's observed cells."""
-        return self._per_row(X, Wanted(), "scores")  # type: ignore[no-any-return]
+        return self._per_row(X, Wanted(), "scores")
 
     def impute(self, X: Data) -> Array:
-        """The model's columns, with each missing cell at its conditional mean or likeliest level."""
+        """The model's columns, with each missing cell at its conditional mean or likeliest
+        level."""
         (layout, predictor), data = self._open(X)
         families = predictor.model.families
         chunks = data.chunks(families)
@@ -131,7 +133,9 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
             [c[:0] for c in f.levels] if hasattr(f, "levels") else np.empty((0, len(f.names)))
             for f in families
         ]
-        return chunks.stack(lambda chunk: arrange(layout, fill(chunk)), lambda: arrange(layout, empty))  # type: ignore[no-any-return]
+        return chunks.stack(
+            lambda chunk: arrange(layout, fill(chunk)), lambda: arrange(layout, empty)
+        )
 
     def predict_to(
         self,
@@ -142,7 +146,8 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     ) -> None:
         """Stream the `keep` columns, `label`, `score` and `n_observed` to a Parquet or CSV file.
 
-        With `proba`, columns `proba_0`, `proba_1`, ... follow. The file appears whole or not at all.
+        With `proba`, columns `proba_0`, `proba_1`, ... follow. The file appears whole or not at
+        all.
         """
         (_, predictor), data = self._open(X, keep=keep)
         families = predictor.model.families

@@ -12,31 +12,26 @@ _COPIES = 24  # of one model's statistics: parameters, factors, sums, and accele
 
 
 def _size(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.3g} MB"
 
 
 def check_size(families: tuple[Family, ...], k: int, budget: Budget) -> None:
-    """`families` need not be all of the model's. The thread count plays no part, so that a fit that
-    runs on one machine runs on another."""
+    """`families` need not be all of the model's."""
     if not families:
         return
-    cost = Model(families, k).cost
+    cost, d = Model(families, k).cost, sum(len(family.names) for family in families)
     needed = 8 * _COPIES * cost.n_sums + 2 * block_rows(cost) * cost.row_bytes + 4096 * k
     full = isinstance(families[0], GaussianFamily) and not families[0].structure.diagonal
-    d = len(families[0].names)
-    about = f"A model of {k:,} components on {sum(len(f.names) for f in families):,} columns would need {_size(needed)} of memory"
-    smaller = (
-        'Use covariance_type="diag", or fewer columns or components'
-        if full
-        else "Use fewer columns or components"
-    )
     if k > MOST_COMPONENTS:
-        raise ValueError(f"{about}, and n_components may be at most {MOST_COMPONENTS:,}.")
-    if full and d > MOST_FULL_COLUMNS:
-        raise ValueError(
-            f"{about}, and full covariance matrices may have at most {MOST_FULL_COLUMNS:,} columns. {smaller}."
-        )
-    if not budget.allows(needed):
-        raise ValueError(
-            f"{about}, but memory_limit allows {_size(budget.bytes)}. {smaller}, or raise memory_limit."
-        )
+        obstacle = f"n_components may be at most {MOST_COMPONENTS:,}"
+    elif full and len(families[0].names) > MOST_FULL_COLUMNS:
+        obstacle = f"full covariance matrices may have at most {MOST_FULL_COLUMNS:,} columns"
+    elif not budget.allows(needed):
+        obstacle = f"memory_limit allows {_size(budget.bytes)} (by default, half of what is free)"
+    else:
+        return
+    diagonal = 'covariance_type="diag", or ' if full else ""
+    raise ValueError(
+        f"A model of {k:,} components on {d:,} columns would need {_size(needed)} of memory, and "
+        f"{obstacle}. Use {diagonal}fewer columns or components."
+    )

@@ -28,8 +28,9 @@ from fastem._sources import Table
 class GaussianMixture(BaseMixture):
     """A mixture of Gaussians, with the interface of scikit-learn's.
 
-    `covariance_type` is "full", "tied", "diag", "spherical", or one of mclust's 14 names. Fitting sets
-    `weights_`, `means_`, `covariances_`, `precisions_` and `precisions_cholesky_`. NaN is missing.
+    `covariance_type` is "full", "tied", "diag", "spherical", or one of mclust's 14 names. Fitting
+    sets `weights_`, `means_`, `covariances_`, `precisions_` and `precisions_cholesky_`. NaN is
+    missing.
 
     >>> heights = [[160.0], [162.0], [179.0], [181.0], [183.0]]
     >>> GaussianMixture(2, random_state=0).fit(heights).means_.round(1).ravel()
@@ -71,8 +72,8 @@ class GaussianMixture(BaseMixture):
 class CategoricalMixture(BaseMixture):
     """A latent class model: within a class, columns are independent and each has its own levels.
 
-    Fitting sets `weights_`, and `categories_` and `probabilities_` with one entry for each column. It
-    also sets `g_squared_`, `degrees_of_freedom_`, `relative_entropy_` and `identified_`.
+    Fitting sets `weights_`, and `categories_` and `probabilities_` with one entry for each column.
+    It also sets `g_squared_`, `degrees_of_freedom_`, `relative_entropy_` and `identified_`.
     """
 
     def __init__(
@@ -125,7 +126,8 @@ class CategoricalMixture(BaseMixture):
         super()._warn(fit, attributes)
         if not attributes["identified_"]:
             warn(
-                f"The model is not identified: with {fit.model.n_components} classes on these columns, "
+                f"The model is not identified: with {fit.model.n_components} classes on these "
+                "columns, "
                 "other parameters fit exactly as well. Use fewer classes or more columns."
             )
 
@@ -174,8 +176,9 @@ class MultinomialMixture(BaseMixture):
 class Mixture(BaseMixture):
     """A mixture over Gaussian, categorical and Poisson columns, each given by name or number.
 
-    Within a component the three kinds are independent. Fitting sets the attributes of each kind that
-    is present, `rates_` for Poisson columns, and `columns_`, each kind's positions among the features.
+    Within a component the three kinds are independent. Fitting sets the attributes of each kind
+    that is present, `rates_` for Poisson columns, and `columns_`, each kind's positions among the
+    features.
     """
 
     def __init__(

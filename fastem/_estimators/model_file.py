@@ -27,7 +27,7 @@ from fastem._sources import atomic
 from fastem._types import Array
 
 FORMAT, VERSION = "fastem", 1
-_CLASSES = {
+_CLASSES: dict[str, Any] = {
     cls.__name__: cls for cls in (GaussianMixture, CategoricalMixture, MultinomialMixture, Mixture)
 }
 _MOST_INFLATION = 1100  # what deflate can reach; we do not compress, but a user may

@@ -88,7 +88,8 @@ class GaussianPart(Part):
         values = values.reshape(1, -1, d, d)[:, :1] if family.structure.pooled else values[None]
         if diagonals(values).min() <= 0:
             raise ValueError(
-                f"{name} must be positive definite, but its diagonal holds {diagonals(values).min()}."
+                f"{name} must be positive definite, but its diagonal holds "
+                f"{diagonals(values).min()}."
             )
         return values
 
@@ -218,7 +219,8 @@ class CategoricalPart(_TablePart):
         values = getattr(self.estimator, name)
         if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(family.names):
             raise ValueError(
-                f"{name} must be a list of {len(family.names)} arrays, one for each categorical column."
+                f"{name} must be a list of {len(family.names)} arrays, one for each categorical "
+                "column."
             )
         return values
 

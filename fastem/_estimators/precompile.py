@@ -27,7 +27,9 @@ def precompile() -> None:
     """
     rng = np.random.default_rng(0)
     with warnings.catch_warnings(action="ignore"):
-        for d, dtype, kind in itertools.product(range(1, 6), (np.float64, np.float32), ("full", "tied", "diag")):
+        for d, dtype, kind in itertools.product(
+            range(1, 6), (np.float64, np.float32), ("full", "tied", "diag")
+        ):
             rows = rng.normal(size=(FLOAT32_ROWS, d)).astype(dtype)
             _exercise(GaussianMixture(2, covariance_type=kind), rows)
             rows[0, 0] = np.nan
@@ -37,5 +39,5 @@ def precompile() -> None:
         for registers in range(1, 5):
             _exercise(MultinomialMixture(registers * lanes_of(np.float64)), counts)
             _exercise(CategoricalMixture(registers * lanes_of(np.float64)), counts)
-        for dtype in np.int8, np.int16, np.int32, np.int64:
-            add_digits(np.zeros(1, dtype), tally(np.zeros(1, dtype), 1), np.zeros(1, np.uint16))
+        for codes in (np.zeros(1, f"int{bits}") for bits in (8, 16, 32, 64)):
+            add_digits(codes, tally(codes, 1), np.zeros(1, np.uint16))

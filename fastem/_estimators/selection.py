@@ -133,7 +133,7 @@ def _begin(
     if all(searches(data, *pair) for pair in zip(settings, givens)):
         kinds = [repr(candidate.arguments | {"n_components": 0}) for candidate in candidates]
         return search_together(models, kinds, data, settings, rng)
-    return [begin(model, data, *rest, rng) for model, *rest in zip(models, settings, givens)]
+    return [begin(m, data, s, g, rng) for m, s, g in zip(models, settings, givens)]
 
 
 def select(
@@ -179,8 +179,8 @@ def select(
             for run, c in zip(runs, candidates)
         ]
         rows = [
-            _row(c.arguments, *rest, count)
-            for c, *rest in zip(candidates, fits, measure(prepared.rows, fits))
+            _row(c.arguments, fit, measured, count)
+            for c, fit, measured in zip(candidates, fits, measure(prepared.rows, fits))
         ]
         order = sorted(range(len(rows)), key=lambda i: (rows[i]["collapsed"], rows[i][criterion]))
         best, fit = candidates[order[0]], fits[order[0]]

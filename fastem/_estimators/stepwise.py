@@ -17,13 +17,11 @@ from fastem._estimators import arguments as check
 from fastem._estimators.base import BaseMixture, Job, check_estimable
 from fastem._estimators.fitted import Restored
 from fastem._estimators.limits import check_size
-from fastem._families.categorical import CategoricalFamily
-from fastem._families.levels import sorted_levels, take_inventory
-from fastem._families.model import Model, Params, Stats
+from fastem._families.model import Model
 from fastem._families.trees import tree_map
 from fastem._fitting.em import run_em
 from fastem._fitting.fit import Fit, begin, winner
-from fastem._fitting.online import Online, look_at, step_through
+from fastem._fitting.online import Online, look_at, step_through, with_new_levels
 from fastem._fitting.preparation import Prepared, prepare
 from fastem._fitting.rows import Meter
 from fastem._sources import Chunk
@@ -47,7 +45,7 @@ class Progress(NamedTuple):
 def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
     """The estimator's attributes after one more read."""
     state: Progress = vars(estimator).get("_stream") or _resume(estimator, job)
-    pieces = (
+    pieces: Iterator[Chunk] = (
         piece
         for chunk in job.data.chunks(job.model.families)
         for piece in chunk.pieces(_PIECE_ROWS)
@@ -136,47 +134,9 @@ def _step(estimator: BaseMixture, job: Job, state: Progress, chunk: Chunk) -> Pr
     assert state.model and state.online
     if chunk.weights is not None and not chunk.weights.any():
         return state
-    model, online = _with_new_levels(state.model, state.online, chunk)
+    model, online = with_new_levels(state.model, state.online, chunk)
     model, rows = look_at(job.data, model, chunk, estimator.weight_kind)
     scale = state.scale or rows.count / rows.weight
     rows = replace(rows, count=scale * rows.weight)
     online = step_through(model, online, rows.stream, rows, job.settings.algorithm == "hard")
     return state._replace(model=model, online=online, scale=scale)
-
-
-def _with_new_levels(model: Model, online: Online, chunk: Chunk) -> tuple[Model, Online]:
-    """Make room for levels that appear for the first time, as equally unlikely in every component."""
-    for i, family in enumerate(model.families):
-        if not isinstance(family, CategoricalFamily):
-            continue
-        found = take_inventory([chunk], family.names).counts
-        levels = tuple(
-            sorted_levels({*old.tolist(), *new}, name)
-            for old, new, name in zip(family.levels, found, family.names)
-        )
-        if sum(map(len, levels)) == family.packing.n_levels.sum() and family.packing.missing.all():
-            break
-        wider = family.with_levels(levels, True, 1 << 14)
-        cells = np.concatenate(
-            [
-                start + np.searchsorted(new, old)
-                for start, new, old in zip(wider.starts, levels, family.levels)
-            ]
-        )
-
-        def widen(
-            parts: tuple[Any, ...], fill: float, i: int = i, cells: Any = cells, wider: Any = wider
-        ) -> tuple[Any, ...]:
-            values = np.full((*parts[i][0].shape[:2], wider.packing.n_levels.sum()), fill)
-            values[..., cells] = parts[i][0]
-            return (*parts[:i], type(parts[i])(values), *parts[i + 1 :])
-
-        params, stats, objective = online
-        online = Online(
-            Params(params.weights, widen(params.parts, 1e-12)),
-            Stats(stats.counts, widen(stats.parts, 0.0)),
-            objective,
-        )
-        wider = replace(wider, marginal=None)
-        model = replace(model, families=(*model.families[:i], wider, *model.families[i + 1 :]))
-    return model, online

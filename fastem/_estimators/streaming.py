@@ -42,7 +42,8 @@ class _Streaming(ABC):
         """Either may be None, for no rows."""
 
     def update(self, data: Data, sample_weight: Any = None) -> Self:
-        """Add rows, reading them once. Weights are frequencies. After an error nothing has changed."""
+        """Add rows, reading them once. Weights are frequencies. After an error nothing has
+        changed."""
         if not hasattr(data, "__dask_graph__") and getattr(data, "shape", ())[:1] == (0,):
             return self  # an empty chunk of a stream
         table = open_table(data, once=True)
@@ -67,7 +68,8 @@ class _Streaming(ABC):
             and (a.n_features != b.n_features or (a.names and b.names and a.names != b.names))
         ):
             raise ValueError(
-                f"Cannot merge statistics of different columns: {a.labels()[0]} and {b.labels()[0]}."
+                f"Cannot merge statistics of different columns: {a.labels()[0]} and "
+                f"{b.labels()[0]}."
             )
         merged = copy.copy(self)
         merged._state, merged._layout = self._combine(self._state, other._state), a or b
@@ -105,16 +107,16 @@ class GaussianStats(_Streaming):
 
     @property
     def _moments(self) -> GaussianMoments:
-        return self._seen()[0].moments  # type: ignore[no-any-return]
+        return self._seen()[0].moments
 
     @property
     def count(self) -> float:
         """The number of rows, or the sum of their weights."""
-        return _plain(self._state.count) if self._state else 0
+        return _plain(self._state.weight) if self._state else 0
 
     @property
     def mean(self) -> Array:
-        return self._moments.mean[0, 0]  # type: ignore[no-any-return]
+        return self._moments.mean[0, 0]
 
     def covariance(self, ddof: float = 0, mean: Any = None) -> Array:
         """The scatter over `count - ddof`, about the sample mean or a known `mean`."""
@@ -124,12 +126,12 @@ class GaussianStats(_Streaming):
         if mean is not None:
             offset = (centre - check.array("mean", mean, centre.shape, ())) + shift
             covariance = covariance + np.outer(offset, offset)
-        return covariance * (self.count / (self.count - ddof))  # type: ignore[no-any-return]
+        return covariance * (self.count / (self.count - ddof))
 
     @property
     def standard_error(self) -> Array:
         """Of the mean: s / sqrt(count), where s has divisor `count - 1`."""
-        return np.sqrt(self.covariance(ddof=1).diagonal() / self.count)  # type: ignore[no-any-return]
+        return np.sqrt(self.covariance(ddof=1).diagonal() / self.count)
 
     @property
     def log_likelihood(self) -> float:
@@ -137,12 +139,14 @@ class GaussianStats(_Streaming):
         covariance, (_, names) = self.covariance(), self._seen()
         for j in np.flatnonzero(covariance.diagonal() <= 0):
             raise ValueError(
-                f"The values of column {names[j]} are all identical, so the likelihood has no maximum."
+                f"The values of column {names[j]} are all identical, so the likelihood has no "
+                "maximum."
             )
         factor = precision_factors(covariance)
         if not inflation(covariance, factor) < 1e14:
             raise ValueError(
-                "The rows lie in a plane (some columns determine another), so the likelihood has no maximum."
+                "The rows lie in a plane (some columns determine another), so the likelihood has "
+                "no maximum."
             )
         return float(
             self.count

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -9,8 +11,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastem._families.family import Cost
-from fastem._families.levels import Matcher
-from fastem._families.packing import Packing
+from fastem._families.levels import Inventory, Matcher, sorted_levels, too_many_levels
+from fastem._families.packing import MOST_LEVELS, Packing
 from fastem._families.tabular import TableFamily, TableMeans, TableParams, logarithm
 from fastem._families.trees import ratio
 from fastem._kernels.levels import add_digits
@@ -27,7 +29,7 @@ def _apply(matrix: Any, stack: Array) -> Array:
     """matrix @ stack[m], for every model m."""
     n_models, n, k = stack.shape
     product = matrix @ stack.swapaxes(0, 1).reshape(n, n_models * k)
-    return product.reshape(-1, n_models, k).swapaxes(0, 1)  # type: ignore[no-any-return]
+    return product.reshape(-1, n_models, k).swapaxes(0, 1)
 
 
 class _Plan(TablePlan):
@@ -55,8 +57,29 @@ class CategoricalFamily(TableFamily):
     ) -> Self:
         """`missing` says which columns may lack answers, and `n_rows` how tightly to pack."""
         n_levels = np.array([len(column) for column in levels])
+        if n_levels.max() > MOST_LEVELS:
+            raise too_many_levels(
+                self.names[n_levels.argmax()], Counter(levels[n_levels.argmax()].tolist())
+            )
         packing = Packing(n_levels, np.broadcast_to(missing, len(levels)), n_rows)
         return replace(self, levels=levels, packing=packing)
+
+    def widened(self, found: Inventory) -> tuple[Self, Callable[[Array, float], Array]]:
+        """The family with the `found` levels too, and a function that fills in the new cells."""
+        columns = zip(self.levels, found.counts, self.names)
+        levels = tuple(sorted_levels({*old.tolist(), *new}, name) for old, new, name in columns)
+        wider = self.with_levels(levels, True, found.n_rows)
+        kept = np.concatenate([*map(np.searchsorted, levels, self.levels)])
+        kept += wider.starts.repeat(self.packing.n_levels)
+
+        def widen(cells: Array, fill: float) -> Array:
+            out = np.full((*cells.shape[:-1], wider.packing.n_levels.sum()), fill)
+            out[..., kept] = cells
+            return out
+
+        return wider if self.marginal is None else replace(
+            wider, marginal=widen(self.marginal, 1e-12)
+        ), widen
 
     @cached_property
     def _matchers(self) -> list[Matcher]:
@@ -65,7 +88,7 @@ class CategoricalFamily(TableFamily):
     @cached_property
     def starts(self) -> Array:
         """Where each column's cells start."""
-        return self.packing.n_levels.cumsum() - self.packing.n_levels  # type: ignore[no-any-return]
+        return self.packing.n_levels.cumsum() - self.packing.n_levels
 
     def by_column(self, cells: Array) -> list[Array]:
         return np.split(cells, self.starts[1:], axis=-1)
@@ -82,8 +105,10 @@ class CategoricalFamily(TableFamily):
                 for row in np.flatnonzero(unknown)[:1]:
                     level = column.levels.tolist()[column.codes[row]]
                     raise ValueError(
-                        f"{table.place(chunk.start + row, columns[j])}: the level {level!r} was not "
-                        'seen in fitting. To treat it as a missing answer, set handle_unknown="missing".'
+                        f"{table.place(chunk.start + row, columns[j])}: the level {level!r} was "
+                        "not "
+                        "seen in fitting. To treat it as a missing answer, set "
+                        'handle_unknown="missing".'
                     )
             digits[digits < 0] = digits[-1]
             add_digits(column.codes, digits * packing.strides[j], codes[packing.groups[j]])
@@ -115,7 +140,7 @@ class CategoricalFamily(TableFamily):
 
     def n_observed(self, part: Array) -> Array:
         answers = np.diff(self.packing.levels_of_cells.indptr)
-        return answers[part + self.packing.offsets].sum(axis=1)  # type: ignore[no-any-return]
+        return answers[part + self.packing.offsets].sum(axis=1)
 
     def _by_cell(self, part: Array) -> Any:
         from scipy.sparse import csr_array

@@ -31,8 +31,8 @@ def _log_factorials(values: Array) -> Array:
     from scipy.special import gammaln
 
     if values.max(initial=0) < len(values):  # counts repeat, and a look-up is far quicker
-        return gammaln(np.arange(1, values.max() + 2))[values.astype(np.intp)]  # type: ignore[no-any-return]
-    return gammaln(values + 1)  # type: ignore[no-any-return]
+        return gammaln(np.arange(1, values.max() + 2))[values.astype(np.intp)]
+    return gammaln(values + 1)
 
 
 def _row_sums(rows: Ragged, values: Array) -> Array:
@@ -158,7 +158,7 @@ class PoissonFamily(_CountFamily):
 
     def log_prior(self, params: TableParams) -> Array | float:
         exposure = self.prior / params.values.shape[1]
-        return super().log_prior(params) - exposure * params.values.sum(axis=(1, 2))  # type: ignore[no-any-return]
+        return super().log_prior(params) - exposure * params.values.sum(axis=(1, 2))
 
     def expected(self, params: TableParams) -> TableMeans:
         return TableMeans(np.concatenate([params.values, np.zeros_like(params.values)], axis=2))

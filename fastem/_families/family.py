@@ -163,7 +163,8 @@ class Family(ABC):
 
     @abstractmethod
     def sample(self, params: Any, labels: Array, rng: np.random.Generator) -> Any:
-        """One row from each labelled component of the first model: a matrix, or a list of columns."""
+        """One row from each labelled component of the first model: a matrix, or a list of
+        columns."""
 
     def rearranger(self, sample: Batch, n_rows: int) -> Any:
         """A function that sorts or collapses a window of rows to make passes quicker, if any."""

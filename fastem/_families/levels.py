@@ -35,16 +35,16 @@ def take_inventory(chunks: Iterable[Chunk], names: Sequence[str]) -> Inventory:
     for chunk in chunks:
         weights = np.ones(chunk.size) if chunk.weights is None else chunk.weights
         live: Any = slice(None) if weights.all() else weights > 0
-        n_rows, weight = n_rows + np.count_nonzero(weights), weight + weights.sum()
+        n_rows, weight = n_rows + int(np.count_nonzero(weights)), weight + weights.sum()
         for counter, name, (codes, levels) in zip(counters, names, chunk.categories):
             counts = tally(codes[live], len(levels)).tolist()
             counter.update({v: n for v, n in zip([*levels.tolist(), None], counts) if n})
             if len(counter) > MOST_LEVELS + 1:
-                raise _too_many(name, counter)
+                raise too_many_levels(name, counter)
     return Inventory(counters, n_rows, weight)
 
 
-def _too_many(name: str, counter: Counter[Any]) -> ValueError:
+def too_many_levels(name: str, counter: Counter[Any]) -> ValueError:
     example = next(level for level in counter if level is not None)
     return ValueError(
         f"Column {name} has {len(counter) - (None in counter):,} different values, such as "
@@ -72,8 +72,8 @@ def levels_to_model(inventory: Inventory, names: Sequence[str]) -> tuple[Array, 
     for name, counter in zip(names, inventory.counts):
         n_levels = len(counter) - (None in counter)
         observed = (counter.total() - counter[None]) * max(1, inventory.weight / inventory.n_rows)
-        if n_levels > MOST_LEVELS or n_levels > max(_IDENTIFIER_ROWS, _IDENTIFIER_SHARE * observed):
-            raise _too_many(name, counter)
+        if n_levels > max(_IDENTIFIER_ROWS, _IDENTIFIER_SHARE * observed):
+            raise too_many_levels(name, counter)
     return tuple(sorted_levels(counter, name) for name, counter in zip(names, inventory.counts))
 
 

@@ -66,9 +66,8 @@ class Model:
         """The statistics of two sets of rows together."""
         counts = a.counts + b.counts
         share = ratio(b.counts, counts)
-        return Stats(
-            counts, tuple(f.merge(*ab, share) for f, *ab in zip(self.families, a.parts, b.parts))
-        )
+        pairs = zip(self.families, a.parts, b.parts)
+        return Stats(counts, tuple(family.merge(x, y, share) for family, x, y in pairs))
 
     def expected(self, params: Params, weight: float) -> Stats:
         parts = tuple(family.expected(part) for family, part in zip(self.families, params.parts))

@@ -17,7 +17,7 @@ class Packing:
     def __init__(self, n_levels: Array, missing: Array, n_rows: int) -> None:
         self.n_levels, self.missing, self.radices = n_levels, missing, n_levels + missing
         most = min(256, n_rows // 64)  # a table is rebuilt for each pass, so it must be small
-        sizes, groups, strides = [1], [], []
+        sizes, groups, strides = [1], list[int](), list[int]()
         for radix in self.radices.tolist():
             if groups and sizes[-1] * radix > most:
                 sizes.append(1)
@@ -49,7 +49,7 @@ class Packing:
     def digits(self, codes: Array) -> Array:
         """(rows, columns), from (rows, groups)."""
         strides, radices = self.strides.astype(np.uint32), self.radices.astype(np.uint32)
-        return codes[:, self.groups] // strides % radices  # type: ignore[no-any-return]
+        return codes[:, self.groups] // strides % radices
 
     def codes(self, digits: Array) -> Array:
         firsts = np.searchsorted(self.groups, np.arange(len(self.sizes)))

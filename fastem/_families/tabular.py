@@ -51,7 +51,7 @@ class TableFamily(Family):
         return cells, self._totals(cells)
 
     def _totals(self, cells: Array) -> Array:
-        return cells.sum(axis=2, keepdims=True)  # type: ignore[no-any-return]
+        return cells.sum(axis=2, keepdims=True)
 
     @abstractmethod
     def _by_cell(self, part: Any) -> Any:
@@ -87,7 +87,7 @@ class TableFamily(Family):
         if not (self.alpha or self.prior):
             return 0.0
         logs = np.log(np.maximum(params.values, np.finfo(float).tiny))  # a start may hold zeros
-        return (self._pseudo_counts(logs.shape[1]) * logs).sum(axis=(1, 2))  # type: ignore[no-any-return]
+        return (self._pseudo_counts(logs.shape[1]) * logs).sum(axis=(1, 2))
 
     def merge(self, a: TableMeans, b: TableMeans, share: Array) -> TableMeans:
         return TableMeans(a.means + share[..., None] * (b.means - a.means))

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
     if not isinstance(tree, tuple):
-        return None if tree is None else function(tree, *others)  # type: ignore[no-any-return,return-value]
+        return None if tree is None else function(tree, *others)  # type: ignore[return-value]
     branches = [tree_map(function, *group) for group in zip(tree, *others)]
     return getattr(tree, "_make", tuple)(branches)  # type: ignore[return-value]
 
@@ -41,4 +41,4 @@ def where(mask: Array, tree: T, other: T) -> T:
 
 def ratio(top: Array, bottom: Array) -> Array:
     """top / bottom, where both are 0 for an empty component and so is the result."""
-    return top / np.where(bottom > 0, bottom, 1.0)  # type: ignore[no-any-return]
+    return top / np.where(bottom > 0, bottom, 1.0)

@@ -1,8 +1,9 @@
 """EM accelerated by a guarded quasi-Newton method, written once for all families.
 
-The unknowns are the statistics, not the parameters. Every extrapolated point then passes through the
-M step, so floors, priors, fixed values and covariance structures hold without further thought. A
-point is accepted only if the objective does not fall, and two refusals bring back a plain EM step.
+The unknowns are the statistics, not the parameters. Every extrapolated point then passes through
+the M step, so floors, priors, fixed values and covariance structures hold without further thought.
+A point is accepted only if the objective does not fall, and two refusals bring back a plain EM
+step.
 """
 
 from __future__ import annotations
@@ -177,7 +178,8 @@ class Accelerated(Run):
         self._located = True
 
     def _within_bounds(self, plain: Array, beyond: Array) -> Array:
-        """Shorten the moves `beyond` the EM step that would all but empty or flatten a component."""
+        """Shorten the moves `beyond` the EM step that would all but empty or flatten a
+        component."""
         shares, (falls, *vectors) = self._by_family(plain)[0], self._by_family(beyond)
         beyond /= np.maximum(ratio(-falls, 0.55 * shares).max(axis=1), 1)
         for shrink in 0.5, 0.4, 0.25, 0.0:
@@ -197,4 +199,4 @@ def _flat(vectors: list[Array]) -> Array:
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("mp,mp->m", a, b)  # type: ignore[no-any-return]
+    return np.einsum("mp,mp->m", a, b)

@@ -1,8 +1,8 @@
 """Resuming a fit: a journal of the sums of every pass over all the rows.
 
-A fit is a pure function of its data, settings and seed, so running it again asks for the same passes
-in the same order, and the journal answers them without reading. Each entry is named by a digest of
-the rows and of the question, so one from other data or settings is never even found.
+A fit is a pure function of its data, settings and seed, so running it again asks for the same
+passes in the same order, and the journal answers them without reading. Each entry is named by a
+digest of the rows and of the question, so one from other data or settings is never even found.
 """
 
 from __future__ import annotations

@@ -76,7 +76,9 @@ class Run(ABC):
         return bool(self.model.collapsed(params, self.rows.count).any())
 
     def resume_from(self, objective: float) -> None:
-        """Take note of where an earlier fit left off. Only scikit-learn's stopping rule cares."""
+        """Count the first change from where an earlier fit left off, as scikit-learn does."""
+        if not self.estimates_gain:
+            self.objective = np.full(len(self._ids), objective)
 
     @property
     def done(self) -> bool:
@@ -124,9 +126,6 @@ class Textbook(Run):
             fits = Fits(self.trial, self.objective, converged, np.full(len(ended), np.nan))
             self.trial = take(self.trial, self._retire(ended, fits))
 
-    def resume_from(self, objective: float) -> None:
-        self.objective = np.full(len(self._ids), objective)
-
     @property
     def _resolution(self) -> float:
         return self.tol
@@ -139,7 +138,7 @@ class Hard(Textbook):
 
     @property
     def _resolution(self) -> float:
-        return 1e-14 * (1 + np.abs(self.objective).max())  # type: ignore[no-any-return]
+        return 1e-14 * (1 + np.abs(self.objective).max())
 
 
 def check_possible(evaluation: Evaluation, trace: list[Any]) -> None:

@@ -67,8 +67,10 @@ class Encoder(NamedTuple):
         if chunk.labels is not None and chunk.labels.max() >= n_components:
             row = int(np.argmax(chunk.labels >= n_components))
             raise ValueError(
-                f"{self.table.place(chunk.start + row)}: the label is {chunk.labels[row]}, but with "
-                f"{n_components} components labels go from 0 to {n_components - 1}, or -1 if unknown."
+                f"{self.table.place(chunk.start + row)}: the label is {chunk.labels[row]}, but "
+                "with "
+                f"{n_components} components labels go from 0 to {n_components - 1}, or -1 if "
+                "unknown."
             )
 
     def check_range(self, chunk: Chunk, rows: Array | None = None) -> None:

@@ -20,15 +20,15 @@ _PIECE_ROWS = 1 << 20
 
 
 class Summary(NamedTuple):
-    count: float  # type: ignore[assignment]
+    weight: float
     moments: GaussianMoments
 
 
 def merge_summaries(a: Summary | None, b: Summary | None) -> Summary | None:
     if a is None or b is None:
         return a or b
-    count = a.count + b.count
-    return Summary(count, a.moments.merge(b.moments, np.full((1, 1), b.count / count)))
+    weight = a.weight + b.weight
+    return Summary(weight, a.moments.merge(b.moments, np.full((1, 1), b.weight / weight)))
 
 
 def unit_family(names: tuple[str, ...]) -> GaussianFamily:

@@ -28,7 +28,7 @@ def _put(stats: Stats, components: Array, new: Stats) -> Stats:
 
 def _draw(rng: np.random.Generator, odds: Array) -> Array:
     """One position from each row of `odds`."""
-    return np.argmax(odds / rng.exponential(size=odds.shape), axis=1)  # type: ignore[no-any-return]
+    return np.argmax(odds / rng.exponential(size=odds.shape), axis=1)
 
 
 def _by_rank(values: Array, n: int) -> Array:
@@ -88,8 +88,8 @@ class Neighbourhood:
         parent = _pick(self._copies(len(free)), self._posterior[seeds].argmax(axis=1))
         families, broad = self._sample.model.families, self._sample.around(seeds[:, None])
         parts = tuple(
-            f.narrowed(*pair, widths[:, None])
-            for f, *pair in zip(families, broad.parts, parent.parts)
+            f.narrowed(own, other, widths[:, None])
+            for f, own, other in zip(families, broad.parts, parent.parts)
         )
         return _put(
             stats, free, Stats(np.maximum(parent.counts * widths[:, None] / 4, broad.counts), parts)

@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem._families.categorical import CategoricalFamily
 from fastem._families.gaussian.columns import OutOfRange
+from fastem._families.levels import take_inventory
 from fastem._families.model import Model, Params, Stats
+from fastem._families.tabular import TableMeans, TableParams
 from fastem._fitting.encoding import Input
 from fastem._fitting.passes import Query, expectation
 from fastem._fitting.preparation import Weighing
@@ -65,6 +68,25 @@ def look_at(data: Input, model: Model, chunk: Chunk, weight_kind: str) -> tuple[
     constant = (
         0.0 if batch.constants is None else np.average(batch.constants, weights=batch.weights)
     )
-    stream, count = Stream(lambda: (batch,), data.budget), weighing.count(weight_kind)
+    stream, count = Stream(lambda: (batch,), data.budget), weighing.observations(weight_kind)
     rows = Rows(stream, (batch.size,), weighing.weight, count, constant, False, data.n_threads)
     return replace(model, families=families), rows
+
+
+def with_new_levels(model: Model, state: Online, chunk: Chunk) -> tuple[Model, Online]:
+    """Make room for levels that appear for the first time, as unlikely in every component."""
+    families, values, means = (
+        list(model.families),
+        list(state.params.parts),
+        list(state.stats.parts),
+    )
+    for i, family in enumerate(families):
+        if isinstance(family, CategoricalFamily):
+            families[i], widen = family.widened(take_inventory([chunk], family.names))
+            values[i] = TableParams(widen(values[i].values, 1e-12))
+            means[i] = TableMeans(widen(means[i].means, 0.0))
+    params, stats = (
+        state.params._replace(parts=tuple(values)),
+        state.stats._replace(parts=tuple(means)),
+    )
+    return replace(model, families=tuple(families)), state._replace(params=params, stats=stats)

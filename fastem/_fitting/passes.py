@@ -175,7 +175,7 @@ def _sums(rows: Rows, tasks: Sequence[_Task]) -> list[Array]:
         (q.params, q.hard, q.statistics, p.dtype.name, p.starts, inexact)
         for q, p, inexact, _ in tasks
     ]
-    return rows.journal.remembered(asked, read)  # type: ignore[no-any-return]
+    return rows.journal.remembered(asked, read)
 
 
 def expectation(rows: Rows, queries: Sequence[Query]) -> list[Evaluation]:

@@ -46,8 +46,8 @@ class Predictions(NamedTuple):
 
 
 class Predictor:
-    """Rows first go the quickest way. Those that come out too far below the peak to be trusted, which
-    include any with a missing or infinite cell, go again in float64."""
+    """Rows first go the quickest way. Those that come out too far below the peak to be trusted,
+    which include any with a missing or infinite cell, go again in float64."""
 
     def __init__(self, model: Model, params: Params) -> None:
         self.model, self.params = model, params
@@ -89,7 +89,9 @@ class Predictor:
             self._mend(out, batch, doubtful, wanted, n_threads)
             if self._gaussian and len(self.model.families) == 1 and out.scores.min() == -np.inf:
                 place = encoder.table.place(chunk.start + int(out.scores.argmin()))
-                raise ValueError(f"{place} is so far from every component that its density overflows.")
+                raise ValueError(
+                    f"{place} is so far from every component that its density overflows."
+                )
         return batch, out
 
     def __call__(self, batch: Batch, wanted: Wanted, n_threads: int) -> Predictions:
@@ -105,12 +107,17 @@ class Predictor:
         least = packed.base[0] + packed.far / BITS if packed.dtype == FLOAT32 else -np.inf
         return out, (out.scores <= least).nonzero()[0]
 
-    def _mend(self, out: Predictions, batch: Batch, rows: Array, wanted: Wanted, n_threads: int) -> None:
+    def _mend(
+        self, out: Predictions, batch: Batch, rows: Array, wanted: Wanted, n_threads: int
+    ) -> None:
         for start in range(0, len(rows) if self._gaussian else 0, _MENDED_ROWS):
             some = rows[start : start + _MENDED_ROWS]
             gappy = np.isnan(batch.parts[0][some]).any(axis=1)
             if not gappy.all():
-                out.put(some[~gappy], self._run(self._double, batch.pick(some[~gappy]), wanted, n_threads))
+                out.put(
+                    some[~gappy],
+                    self._run(self._double, batch.pick(some[~gappy]), wanted, n_threads),
+                )
             if gappy.any():
                 some = some[gappy][pattern_order(batch.parts[0][some[gappy]])]
                 out.put(some, self._run(self._gappy, batch.pick(some), wanted, n_threads))
@@ -143,7 +150,8 @@ def _call(packed: Packed, batch: Batch, out: Predictions, n_threads: int) -> Cal
 
 
 class _Reusable:
-    """A call with buffers of its own. For a few rows, setting it up costs far more than running it."""
+    """A call with buffers of its own. For a few rows, setting it up costs far more than running
+    it."""
 
     def __init__(self, packed: Packed, like: Batch, wanted: Wanted) -> None:
         self._parts = tuple(np.empty_like(part) for part in like.parts)

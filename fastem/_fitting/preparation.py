@@ -50,7 +50,7 @@ class Weighing(NamedTuple):
     def kind(self, asked: str) -> str:
         return asked if asked != "auto" else "sampling" if self.n_fractional else "frequency"
 
-    def count(self, asked: str) -> float:
+    def observations(self, asked: str) -> float:
         """How many observations the rows stand for."""
         if not self.n_rows:
             raise ValueError(
@@ -118,7 +118,7 @@ def _with_levels(family: Family, chunks: Stream[Chunk]) -> Family:
     if not isinstance(family, CategoricalFamily):
         return family
     inventory = chunks.fold(lambda items, _: take_inventory(items, family.names), Inventory.merge)
-    Weighing(inventory.n_rows, inventory.weight).count("auto")
+    Weighing(inventory.n_rows, inventory.weight).observations("auto")
     if family.levels:  # a fit that goes on from another keeps its levels
         return family.with_levels(family.levels, True, inventory.n_rows)
     missing = [None in counter for counter in inventory.counts]
@@ -160,7 +160,7 @@ def prepare(
     )
     surveys = rows.fold(job, operator.add)
     survey = reduce(partial(_merge, families), surveys) or _Survey(Weighing(), 0.0, False, ())
-    count, weight = survey.weighing.count(weight_kind), survey.weighing.weight
+    count, weight = survey.weighing.observations(weight_kind), survey.weighing.weight
     sizes = tuple(part.weighing.n_rows if part else 0 for part in surveys)
     rows = Rows(
         batches,

@@ -26,7 +26,8 @@ def start_kinds(init_params: str, n: int) -> list[str]:
 
 
 def ranking(model: Model, fits: Fits, count: float) -> Array:
-    """Best first: healthy fits by their objective, and then by how few components have collapsed."""
+    """Best first: healthy fits by their objective, and then by how few components have
+    collapsed."""
     objective = np.nan_to_num(fits.objective, nan=-np.inf)
     return np.lexsort(
         (-objective, model.collapsed(fits.params, count).sum(axis=1), np.isneginf(objective))

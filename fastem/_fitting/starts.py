@@ -43,7 +43,7 @@ class Sample(NamedTuple):
     def around(self, seeds: Array) -> Stats:
         """Broad components of one row's weight, around the (models, components) rows `seeds`."""
         parts = self.batch.pick(seeds.ravel()).parts
-        around = tuple(f.around(p, seeds.shape) for f, p in zip(self.model.families, parts))  # type: ignore[arg-type]
+        around = tuple(f.around(p, seeds.shape) for f, p in zip(self.model.families, parts))
         return Stats(np.full(seeds.shape, min(1.0, self.rows.count / self.rows.size)), around)
 
     def grow(self, broad: Stats, hard: bool = True) -> Params:
@@ -84,7 +84,7 @@ def _lloyd(sample: Sample, family: GaussianFamily, means: Array) -> Array:
     family = replace(family, structure=STRUCTURES["diag"], prior=None)
     model = Model((family,), means.shape[1])
     rows = sample.rows.holding(sample.batch._replace(parts=sample.batch.parts[:1], labels=None))
-    broad = family.around(means.reshape(-1, family.d), means.shape[:2])  # type: ignore[arg-type]
+    broad = family.around(means.reshape(-1, family.d), means.shape[:2])
     params = model.maximise(Stats(np.ones(means.shape[:2]), (broad,)), None)
     for _ in range(_LLOYD_STEPS):
         stats = expectation(rows, [Query(model, params, hard=True)])[0].stats

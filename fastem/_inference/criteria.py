@@ -19,12 +19,12 @@ _ROWS = 1 << 20
 
 class Totals(NamedTuple):
     mean: float  # the log-likelihood of an average row
-    count: float
+    n_samples: float
     n_parameters: int
 
     @property
     def log_likelihood(self) -> float:
-        return self.mean * self.count
+        return self.mean * self.n_samples
 
     @property
     def aic(self) -> float:
@@ -32,7 +32,7 @@ class Totals(NamedTuple):
 
     @property
     def bic(self) -> float:
-        return -2 * self.log_likelihood + self.n_parameters * math.log(self.count)
+        return -2 * self.log_likelihood + self.n_parameters * math.log(self.n_samples)
 
 
 def relative_entropy(mean_entropy: float, k: int) -> float:
@@ -73,5 +73,5 @@ def total_scores(predictor: Predictor, data: Input, weight_kind: str, hard: bool
         data.n_threads if chunks.local else 1,
     )
     total, weighing = chunks.fold(job, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
-    count = weighing.count(weight_kind)
+    count = weighing.observations(weight_kind)
     return Totals(total / weighing.weight, count, predictor.model.n_parameters)

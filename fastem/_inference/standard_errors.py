@@ -127,7 +127,7 @@ def standard_errors(
     at = Coordinates([_scores(*p, degenerate) for p in zip(families, parts)], model.n_components)
     squares = method == "sandwich" and data.weights is not None and weight_kind != "frequency"
     sums = accumulate(predictor, at, data, squares)
-    count = sums.weighing.count(weight_kind)
+    count = sums.weighing.observations(weight_kind)
     with blas_threads(data.n_threads, at.size):
         information = Information(at, sums, count, None if model.fixed_weights else weights[0])
         inverse = information.inverse(method, sums.weighing.kind(weight_kind) == "sampling")

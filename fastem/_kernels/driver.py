@@ -81,7 +81,7 @@ def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: 
         constant = zero + job.constants[model, k]
         for t in range(0, len(rows), width(zero)):
             store(joint, k, t, constant)
-    first = np.int64(0)
+    first = 0 * model  # a literal 0 would give the tile another type
     tile = Tile(
         worker, model, first, n_components, size, rows, joint, job.tile_weights[worker], sums
     )
@@ -204,7 +204,8 @@ def prediction(
     labels: Array,
     posterior: Array,
 ) -> Launch:
-    """A call that fills the outputs that are not empty, for one model whose `constants` lack `base` nats.
+    """A call that fills the outputs that are not empty, for one model whose `constants` lack `base`
+    nats.
 
     Labels alone need no `exp`; `scores` then get the likeliest component's joint density. A
     `posterior` with rows but no columns asks for true scores beside the labels.

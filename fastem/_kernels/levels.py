@@ -23,7 +23,7 @@ def tally(codes: Array, n_levels: int) -> Array:
     """How many rows have each level, and then how many are missing."""
     counts = np.zeros((4, n_levels + 1), np.int64)
     _tally(frozen(np.ascontiguousarray(codes)), counts)
-    return counts.sum(axis=0)  # type: ignore[no-any-return]
+    return counts.sum(axis=0)
 
 
 def add_digits(codes: Array, digits: Array, out: Array) -> None:

@@ -63,7 +63,7 @@ def entropy(tile: Tile, notes: Array) -> float:
             share = load(tile.joint, k, t, 1, 1) * load(notes, SHARE, t, 1, 1)
             surprise = if_greater(share, 0.0, log2(1.0 / share), 0.0)
             bits += share * surprise * load(tile.weights, 0, t, 1, 1)
-    return total(bits)  # type: ignore[no-any-return]
+    return total(bits)
 
 
 @leaf

@@ -21,7 +21,7 @@ def _dot(a: Array, i: int, b: Array, j: int) -> float:
         whole += load(a, i, p, 1, 1) * load(b, j, p, 1, 1)
     for p in range(edge, a.shape[1]):
         rest += a[i, p] * b[j, p]
-    return total(whole) + rest  # type: ignore[no-any-return]
+    return total(whole) + rest
 
 
 @leaf
@@ -62,7 +62,8 @@ def remember(old: Array, new: Array, lengths: Array, secants: Array, counts: Arr
 def directions(points: Array, secants: Array, counts: Array, out: Array, work: Array) -> None:
     """Put each model's quasi-Newton step in `out[:, EM_STEP]`, by the two-loop recursion.
 
-    `out` starts as a copy of `points`, and `work` is (2, memory). With no secants, it is the EM step.
+    `out` starts as a copy of `points`, and `work` is (2, memory). With no secants, it is the EM
+    step.
     """
     memory = secants.shape[1]
     for m in range(len(points)):

@@ -38,12 +38,12 @@ def narrowed(tile: Tile, k: int, size: int, rows: Array) -> Tile:
     return Tile(tile.worker, tile.model, k, k + 1, size, rows, tile.joint, tile.weights, tile.sums)
 
 
-_EXAMPLES = {
-    np.dtype(dtype): Tile(
-        0, 0, 0, 0, 0, np.empty(0, np.int64), *np.empty((2, 1, 1), dtype), np.empty(0)
-    )
-    for dtype in (np.float32, np.float64)
-}
+def _example(dtype: Any) -> Tile:
+    joint = np.empty((1, 1), dtype)
+    return Tile(0, 0, 0, 0, 0, np.empty(0, np.int64), joint, joint, np.empty(0))
+
+
+_EXAMPLES = {np.dtype(dtype): _example(dtype) for dtype in (np.float32, np.float64)}
 
 
 class Workspace(NamedTuple):

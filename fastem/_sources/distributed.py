@@ -76,8 +76,9 @@ class DaskStream(Stream[T]):
         return DaskStream(self._parts, lambda part: change(items(part)), self.budget, self._sizes)
 
     def kept(self) -> Stream[T]:
-        """A cluster's workers spill to disk, and remake what a dead one held. Other schedulers would
-        hold everything in this process, so with them each pass computes the partitions anew."""
+        """A cluster's workers spill to disk, and remake what a dead one held. Other schedulers
+        would hold everything in this process, so with them each pass computes the partitions
+        anew."""
         if not _has_client():
             return self
         parts = dask.persist(*self._each(lambda items, _: list(items)))
@@ -150,7 +151,7 @@ class DaskTable(Table):
 
     @cached_property
     def _lengths(self) -> tuple[int, ...]:
-        return dask.compute(*(dask.delayed(len)(part) for part in self._parts))  # type: ignore[no-any-return]
+        return dask.compute(*(dask.delayed(len)(part) for part in self._parts))
 
     def _aligned(self, values: Any, argument: str) -> list[Any]:
         """A column's position, or one value for each row, cut as the partitions are."""

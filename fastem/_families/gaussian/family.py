@@ -78,7 +78,7 @@ class GaussianFamily(Family):
         return sort_by_pattern if self.missing else None
 
     def n_observed(self, part: Array) -> Array:
-        return self.d - np.isnan(part).sum(axis=1)  # type: ignore[no-any-return]
+        return self.d - np.isnan(part).sum(axis=1)
 
     def cost(self, k: int) -> Cost:
         d = self.d
@@ -191,7 +191,7 @@ class GaussianFamily(Family):
             + self.from_vector(beyond).covariance[:, : params.covariances.shape[1]]
         )
         lengths = room if self.structure.diagonal else diagonals(values.factorise(room, n_threads))
-        return ~(lengths > 0).all(axis=(1, 2))  # type: ignore[no-any-return]
+        return np.logical_not((lengths > 0).all(axis=(1, 2)))
 
     def around(self, rows: Array, shape: tuple[int, int]) -> GaussianMoments:
         means = np.where(np.isnan(rows), self.columns.means, rows).reshape(*shape, self.d)

@@ -1,5 +1,7 @@
 """Keeping covariances positive definite, while leaving every healthy one exactly as it is."""
 
+from typing import Any
+
 import numpy as np
 
 from fastem._families.gaussian.values import diagonals, factorise, inflation, square
@@ -18,7 +20,7 @@ LARGEST, SMALLEST_SPREAD = 1e140, 1e-140
 def automatic_floors(gaps: Array, variances: Array, spans: Array) -> Array:
     """Values rounded to steps of `gap` cannot show a variance under gap**2 / 12."""
     floors = np.minimum(gaps**2 / 12, variances / 1000)
-    return np.maximum(floors, np.maximum(spans / LARGEST, SMALLEST_SPREAD * 1e-10) ** 2)  # type: ignore[no-any-return]
+    return np.maximum(floors, np.maximum(spans / LARGEST, SMALLEST_SPREAD * 1e-10) ** 2)
 
 
 def _lift_eigenvalues(covariances: Array) -> tuple[Array, Array]:
@@ -35,7 +37,7 @@ def apply_floors(
 ) -> tuple[Array, Array]:
     """Raise `covariances` in place. Return their factors, and the components that were raised."""
     variances = diagonals(covariances)
-    floored = ((variances < floors) & varying).any(axis=2)
+    floored: Any = ((variances < floors) & varying).any(axis=2)
     np.maximum(variances, floors, out=variances)
     factors = factorise(covariances, n_threads)
     if covariances.ndim == 4:

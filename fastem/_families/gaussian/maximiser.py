@@ -41,8 +41,8 @@ class Maximiser(NamedTuple):
         if previous and not counts.all():
             scatter = where(counts > 0, scatter, previous.covariances)
         fitted = self.structure.fit(
-            scatter, counts, previous and previous.covariances, self.floors.min()
-        )  # type: ignore[arg-type]
+            scatter, counts, previous.covariances if previous else None, self.floors.min()
+        )
         covariances = np.empty(fitted.shape if self.structure.pooled else scatter.shape)
         covariances[:] = fitted
         flags = np.zeros(counts.shape, bool)

@@ -39,7 +39,7 @@ class Prior(NamedTuple):
         """Up to a constant."""
         scatter = self.scatter + self.shrinkage * square(params.means - self.mean, params.factors)
         terms = self.rows * log_determinants(params.factors) + mismatch(params.factors, scatter)
-        return -terms.sum(axis=1) / 2  # type: ignore[no-any-return]
+        return -terms.sum(axis=1) / 2
 
 
 def make_prior(

@@ -30,7 +30,8 @@ def suits_float32(params: GaussianParams, largest_value: float) -> bool:
 
 
 def inexact(stats: GaussianMoments, pool: Array | None, floors: Any, dtype: np.dtype[Any]) -> bool:
-    """Moments about a point far from the mean cancel. So do small variances and angles in float32."""
+    """Moments about a point far from the mean cancel. So do small variances and angles in
+    float32."""
     variances = np.maximum(diagonals(stats.covariance), floors)
     offsets = stats.shift if pool is None else stats.mean - pool
     far = offsets * offsets > _CANCELLATION[dtype.itemsize] * variances

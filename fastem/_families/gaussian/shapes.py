@@ -21,7 +21,7 @@ def _times(covariances: Array, vectors: Array) -> Array:
         covariances * vectors
         if covariances.ndim == 3
         else (covariances @ vectors[..., None])[..., 0]
-    )  # type: ignore[no-any-return]
+    )
 
 
 def halves(
@@ -53,4 +53,4 @@ def spikes(params: GaussianParams, sizes: Array) -> Array | bool:
         return False
     with np.errstate(over="ignore", invalid="ignore"):
         narrow = mismatch(params.factors, average(params.covariances, sizes)) > _NARROW * d
-    return few & (params.floored | narrow)  # type: ignore[no-any-return]
+    return few & (params.floored | narrow)

@@ -64,7 +64,7 @@ class Structure(NamedTuple):
         else:
             lengths, axes = self._common_axes(scatter, counts, previous, least)
         covariances = (axes * lengths[..., None, :]) @ axes.swapaxes(-1, -2)
-        return (covariances + covariances.swapaxes(-1, -2)) / 2  # type: ignore[no-any-return]
+        return (covariances + covariances.swapaxes(-1, -2)) / 2
 
     def _axis_lengths(self, variances: Array, counts: Array, least: float) -> Array:
         """Volume times shape, given the variances along each component's axes."""
@@ -99,7 +99,7 @@ def _share(values: Array, counts: Array, letter: str) -> Array:
 
 
 def _geometric_mean(values: Array) -> Array:
-    return np.exp(np.log(values).mean(axis=2, keepdims=True))  # type: ignore[no-any-return]
+    return np.exp(np.log(values).mean(axis=2, keepdims=True))
 
 
 _MCLUST = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"

@@ -31,8 +31,8 @@ class GaussianMoments(NamedTuple):
         return cls(mean, np.zeros(mean.shape), covariance)
 
     @property
-    def mean(self) -> Array:  # type: ignore[override]
-        return self.centre + self.shift  # type: ignore[no-any-return]
+    def mean(self) -> Array:
+        return self.centre + self.shift
 
     def merge(self, other: "GaussianMoments", share: Array) -> "GaussianMoments":
         """Chan's update, where `other` has `share` of the weight."""
@@ -49,7 +49,7 @@ class GaussianMoments(NamedTuple):
 
 def square(vectors: Array, like: Array) -> Array:
     """Outer products, or only their diagonals if `like` is diagonal."""
-    return vectors * vectors if like.ndim == 3 else vectors[..., :, None] * vectors[..., None, :]  # type: ignore[no-any-return]
+    return vectors * vectors if like.ndim == 3 else vectors[..., :, None] * vectors[..., None, :]
 
 
 def diagonals(covariances: Array) -> Array:
@@ -64,7 +64,7 @@ def diagonals(covariances: Array) -> Array:
 def average(values: Array, counts: Array) -> Array:
     """The mean over components, kept as a single component."""
     shares = counts / counts.sum(axis=1, keepdims=True)
-    return np.einsum("mk,mk...->m...", shares, values)[:, None]  # type: ignore[no-any-return]
+    return np.einsum("mk,mk...->m...", shares, values)[:, None]
 
 
 def factorise(covariances: Array, n_threads: int = 1) -> Array:
@@ -72,20 +72,20 @@ def factorise(covariances: Array, n_threads: int = 1) -> Array:
 
 
 def precisions(factors: Array) -> Array:
-    return factors * factors if factors.ndim == 3 else factors @ factors.swapaxes(-1, -2)  # type: ignore[no-any-return]
+    return factors * factors if factors.ndim == 3 else factors @ factors.swapaxes(-1, -2)
 
 
 def inflation(covariances: Array, factors: Array) -> Array:
     """For each matrix, the trace of its inverse correlation matrix; NaN if it is singular."""
-    return np.einsum("...ii,...ij,...ij->...", covariances, factors, factors)  # type: ignore[no-any-return]
+    return np.einsum("...ii,...ij,...ij->...", covariances, factors, factors)
 
 
 def mismatch(factors: Array, scatter: Array) -> Array:
     """tr(precision scatter), for each component."""
     products = precisions(factors) * scatter
-    return products.sum(axis=tuple(range(2, products.ndim)))  # type: ignore[no-any-return]
+    return products.sum(axis=tuple(range(2, products.ndim)))
 
 
 def log_determinants(factors: Array) -> Array:
     """Of the covariances."""
-    return -2 * np.log(diagonals(factors)).sum(axis=2)  # type: ignore[no-any-return]
+    return -2 * np.log(diagonals(factors)).sum(axis=2)

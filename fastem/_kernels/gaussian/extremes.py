@@ -22,7 +22,7 @@ def _scan(numbers: Array, out: Array, counter: Array, worker: int) -> None:
             low, high, gap, gaps = np.inf, -np.inf, np.inf, False
             previous = np.nan
             for t in range(len(run)):
-                value = np.float64(run[t, j])
+                value = run[t, j] + 0.0
                 change = abs(value - previous)
                 change = change if change > 0 else np.inf
                 low = value if value < low else low
@@ -41,4 +41,4 @@ def extremes(numbers: Array, n_threads: int) -> Array:
     workers = workers_for(len(numbers) // RUN, 16 * numbers.size, n_threads)
     out = np.full((workers, 4, numbers.shape[1] + 8), np.inf)  # workers share no cache line
     launch(_scan, (frozen(numbers), out), workers)
-    return out.min(axis=0)[:, : numbers.shape[1]]  # type: ignore[no-any-return]
+    return out.min(axis=0)[:, : numbers.shape[1]]

@@ -156,7 +156,7 @@ def _count_positive(shares: Array, n: int) -> float:
     count = zeros(shares, 1, 4)
     for t in range(0, n, width(count)):
         count += if_greater(load(shares, 0, t, 1, 4), 0.0, 1.0, 0.0)
-    return total(sum_rows(flip(count)))  # type: ignore[no-any-return]
+    return total(sum_rows(flip(count)))
 
 
 @leaf

@@ -76,7 +76,7 @@ def _condition(precision: Array, missing: Array, work: Array, out: Array) -> flo
             for c in range(a, m):
                 cell += work[c, m + a] * work[c, m + b]
             out[a, b] = out[b, a] = cell
-    return half_log_det  # type: ignore[no-any-return]
+    return half_log_det
 
 
 @leaf
@@ -137,7 +137,7 @@ def _sum(joint: Array, k: int, start: int, stop: int) -> float:
         whole += load(joint, k, t, 1, 1)
     for t in range(edge, stop):
         rest += joint[k, t]
-    return total(whole) + rest  # type: ignore[no-any-return]
+    return total(whole) + rest
 
 
 @step

@@ -126,7 +126,8 @@ class GaussianPlan:
     ) -> Steps:
         """Steps on the rows of `numbers`. They add to sums from cell `at`, unless it is None.
 
-        If `completed` is given, they add the rows' expected values to it instead of moments to sums.
+        If `completed` is given, they add the rows' expected values to it instead of moments to
+        sums.
         """
         numbers, x = frozen(numbers), space.scratch(self._height)
         densities = self._densities(space, x)

@@ -24,7 +24,7 @@ def _potential(x: Array, seed: int, work: Array, target: int) -> float:
         distance = if_greater(nearest, distance, distance, nearest)
         store(work, target, t, distance)
         potential += distance
-    return total(potential)  # type: ignore[no-any-return]
+    return total(potential)
 
 
 @leaf

@@ -64,7 +64,7 @@ def claim(_: Any, counter: Any) -> Any:
 
 @kernel
 def _run_one(address: int, worker: int) -> bool:
-    return fails(address, (worker,))  # type: ignore[no-any-return]
+    return fails(address, (worker,))
 
 
 @parallel
@@ -97,7 +97,9 @@ class Launch:
     `callees` holds the closures that the step calls by address, to keep them alive.
     """
 
-    def __init__(self, function: Any, arguments: tuple[Any, ...], n_workers: int, callees: Any = None) -> None:
+    def __init__(
+        self, function: Any, arguments: tuple[Any, ...], n_workers: int, callees: Any = None
+    ) -> None:
         self._callees = callees
         self._counter, self._n_workers = np.zeros(1, np.int64), n_workers
         self._closure = Closure(function, (*arguments, self._counter), (0,))

@@ -186,7 +186,8 @@ def _totals(builder: Any, registers: list[Any]) -> Any:
 
 @intrinsic
 def add_totals(_: Any, sums: Any, at: Any, vec: Vec) -> Any:
-    """Add each register's sum to the next cell of float64 `sums`; return the cell after the last."""
+    """Add each register's sum to the next cell of float64 `sums`; return the cell after the
+    last."""
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
         view, flat = _View(context, builder, sums, args[0]), cgutils.unpack_tuple(builder, args[2])

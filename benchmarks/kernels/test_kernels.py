@@ -1,0 +1,81 @@
+"""Single kernels on one thread: `pytest benchmarks/kernels`."""
+
+import numpy as np
+import pytest
+
+from fastem._kernels import driver
+from fastem._kernels.gaussian.extremes import extremes
+from fastem._kernels.gaussian.linalg import precision_factors
+from fastem._kernels.gaussian.plan import GaussianPlan
+from fastem._kernels.gaussian.seeding import spread_seeds
+from fastem._kernels.merging import SumTree
+from fastem._kernels.tables import Codes, TablePlan
+from fastem._kernels.tile import Workspace
+
+ROWS = 32_768
+
+
+def one_pass(plan, part, k, dtype, statistics=True):
+    space, at = Workspace.holding(256, np.dtype(dtype), 1), driver.COUNTS + k
+    steps = [plan.steps(part, space, at if statistics else None)] if plan else []
+    sizes = {"n_rows": ROWS, "block_rows": 4096, "n_sums": at + (plan.n_sums if plan else 0)}
+    return lambda: driver.block_sums(space, steps, np.zeros((1, k)), **sizes)
+
+
+def check_every_row_counted(sums, k):
+    assert sums[:, 0, driver.COUNTS : driver.COUNTS + k].sum() == pytest.approx(ROWS)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("d", "k"), [(2, 4), (8, 16), (64, 16)])
+def test_gaussian_pass(benchmark, kind, d, k, dtype):
+    rng = np.random.default_rng(0)
+    means, copies = rng.normal(size=(1, k, d)) / d**0.5, 1 if kind == "tied" else k
+    factors = np.ones((1, k, d)) if kind == "diag" else np.tile(np.eye(d), (1, copies, 1, 1))
+    rows, plan = (
+        rng.normal(size=(ROWS, d)).astype(dtype),
+        GaussianPlan(means, factors, np.dtype(dtype)),
+    )
+    check_every_row_counted(benchmark(one_pass(plan, rows, k, dtype)), k)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_log_sum_exp(benchmark, dtype):
+    check_every_row_counted(benchmark(one_pass(None, None, 16, dtype)), 16)
+
+
+@pytest.mark.parametrize("k", [3, 32])
+def test_table_pass(benchmark, k):
+    rng = np.random.default_rng(0)
+    codes = Codes(rng.integers(256, size=(ROWS, 8), dtype=np.uint16), 256 * np.arange(8))
+    plan = TablePlan(-rng.random((1, 8 * 256, k)))
+    check_every_row_counted(benchmark(one_pass(plan, codes, k, "float64")), k)
+
+
+@pytest.mark.parametrize("d", [4, 128])
+def test_factorisation(benchmark, d):
+    factors = benchmark(precision_factors, np.tile(4 * np.eye(d), (16, 1, 1)))
+    assert (factors == np.eye(d) / 2).all()
+
+
+def test_extremes(benchmark):
+    rows = np.random.default_rng(0).normal(size=(ROWS, 8))
+    assert (benchmark(extremes, rows, 1)[0] == rows.min(axis=0)).all()
+
+
+def test_seeding(benchmark):
+    rng, seeds = np.random.default_rng(0), np.zeros((1, 16), np.int64)
+    benchmark(
+        spread_seeds, rng.normal(size=(8192, 8)), np.ones(8192), seeds, rng.random((1, 16, 4)), 1
+    )
+    assert len(np.unique(seeds)) == 16
+
+
+def test_merging(benchmark):
+    def add_up():
+        tree = SumTree()
+        tree.add(np.ones((245, 1, 1000)), 1)
+        return tree.total()
+
+    assert (benchmark(add_up) == 245).all()

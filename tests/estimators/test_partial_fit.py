@@ -1,0 +1,78 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import fastem
+from fastem import CategoricalMixture, GaussianMixture, Mixture, MultinomialMixture
+
+RNG, N = np.random.default_rng(0), 200_000
+LABELS = RNG.integers(3, size=N)
+X = RNG.normal(size=(N, 2)) + np.array([[0, 0], [3, 0], [1, 4]])[LABELS]
+ANSWERS = RNG.random((N, 8)) < RNG.uniform(0.1, 0.9, (3, 8))[LABELS]
+COUNTS = RNG.multinomial(10, RNG.dirichlet(np.ones(6), 3)[LABELS])
+MIXED = np.column_stack(
+    [np.where(RNG.random(X.shape) < 0.1, np.nan, X), ANSWERS[:, 0], COUNTS[:, 0]]
+)
+
+
+@pytest.mark.parametrize(
+    ("make", "rows"),
+    [
+        (GaussianMixture, X),
+        (CategoricalMixture, ANSWERS),
+        (MultinomialMixture, COUNTS),
+        (
+            lambda k, **rest: Mixture(k, gaussian=[0, 1], categorical=[2], poisson=[3], **rest),
+            MIXED,
+        ),
+    ],
+)
+def test_one_pass_comes_close_to_the_batch_fit(make, rows):
+    online = make(3, random_state=0)
+    for chunk in np.split(rows, [20, *range(5000, N, 5000)]):
+        online.partial_fit(chunk)
+    assert online.n_samples_ == pytest.approx(N)
+    assert make(3, random_state=0).fit(rows).score(rows) - online.score(rows) < 1e-3
+
+
+def test_reads_an_iterator_that_reuses_its_buffer():
+    def chunks():
+        buffer = np.empty((1000, 2))
+        for chunk in np.split(X[:60_000], 60):
+            buffer[:] = chunk
+            yield buffer
+
+    model = GaussianMixture(1).partial_fit(chunks())
+    assert model.means_[0] == pytest.approx(X[:60_000].mean(axis=0))
+    assert model.covariances_[0] == pytest.approx(np.cov(X[:60_000].T, ddof=0))
+
+
+def test_goes_on_from_a_saved_fit_and_from_a_pickle(tmp_path):
+    GaussianMixture(1).fit(X[:100]).save(tmp_path / "model.npz")
+    model = fastem.load(tmp_path / "model.npz").partial_fit(X[100:101])
+    model = pickle.loads(pickle.dumps(model)).partial_fit(X[101:300])
+    assert model.covariances_[0] == pytest.approx(np.cov(X[:300].T, ddof=0))
+
+
+def test_levels_and_gaps_may_first_appear_late():
+    model = CategoricalMixture().fit([["b"], ["d"]])
+    model.partial_fit([["a"], ["c"], ["c"], ["d"]]).partial_fit([[None], [None]])
+    assert model.categories_[0].tolist() == ["a", "b", "c", "d"]
+    assert model.probabilities_[0][0] == pytest.approx(np.array([1, 1, 2, 2]) / 6)
+
+
+def test_a_column_may_be_constant_at_first():
+    rows = np.column_stack([X[:50_000, 0], np.arange(50_000) // 40_000 * 1e-4])
+    model = GaussianMixture(1, covariance_type="diag")
+    for chunk in np.split(rows, 5):
+        model.partial_fit(chunk)
+    assert model.covariances_[0] == pytest.approx(rows.var(axis=0), rel=1e-6, abs=0)
+
+
+def test_a_bad_chunk_changes_nothing():
+    model = GaussianMixture(3, random_state=0).partial_fit(X[:40_000])
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=r"row 1, column 0.*inf"):
+        model.partial_fit([[0, 0], [np.inf, 0]])
+    assert pickle.dumps(model) == before
