@@ -50,7 +50,7 @@ def test_importing_compiles_nothing_and_leaves_out_the_heavy_libraries():
 
         before = set(sys.modules)
         with event.install_recorder("numba:compile") as recorder:
-            import fastem
+            from fastem import *
         heavy = {"click", "dask", "duckdb", "matplotlib", "pandas", "polars", "pyarrow", "tqdm"}
         print(len(recorder.buffer), sorted(heavy & set(sys.modules) - before))
     """

@@ -149,6 +149,20 @@ def test_any_numbers_give_a_finite_fit_or_a_clear_error(covariance_type, X, k, a
     )
 
 
+@pytest.mark.parametrize("covariance_type", [*COVARIANCE_TYPES, "EVI", "VEE", "VVE", "EEV"])
+@given(arrays(float, (12, 3), elements=st.sampled_from([0, 1, 2, 50, np.nan])), st.data())
+def test_ties_and_gaps_under_any_options(covariance_type, X, data):
+    choices = {
+        "algorithm": algorithms,
+        "prior": st.sampled_from([None, "default"]),
+        "reg_covar": st.sampled_from([None, 0, 1e-6]),
+        "init_params": st.sampled_from(["auto", "kmeans", "random", "random_from_data"]),
+    }
+    options = data.draw(st.fixed_dictionaries(choices)) | {"n_init": 2, "max_iter": 20}
+    model = fastem.GaussianMixture(3, covariance_type=covariance_type, random_state=0, **options)
+    check_finite_or_refused(model, X)
+
+
 @pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @given(st.data(), st.integers(-37, 37), st.sampled_from([0, 1e10, 1e30, -3e38]))

@@ -9,13 +9,11 @@ import pytest
 from tests.support import ROOT, finish, run_python, start_python
 
 # One small kernel, which calls a helper and is reached by address, as the large ones are.
-# The package's own `__init__` is passed over, to spare each process the import of scikit-learn.
 SMALL = """
-    import importlib.util, json, sys
+    import json
     import numpy as np
     from numba.core import event
 
-    sys.modules["fastem"] = importlib.util.module_from_spec(importlib.util.find_spec("fastem"))
     with event.install_recorder("numba:compile") as recorder:
         from fastem._kernels.gaussian.linalg import precision_factors
 

@@ -24,18 +24,18 @@ def default_handler():
 @pytest.fixture
 def ctrl_c_at(monkeypatch):
     """Send a real SIGINT as the nth call of the tile driver begins. Returns the calls' sizes."""
-    launch = driver.launch
+    job = driver._job
 
     def arrange(n):
         calls = []
 
-        def watched(function, arguments, n_workers):
-            calls.append(arguments[0].n_rows / n_workers)
+        def watched(space, n_rows, *rest):
+            calls.append(n_rows / space.n_workers)
             if len(calls) == n:
                 signal.raise_signal(signal.SIGINT)
-            launch(function, arguments, n_workers)
+            return job(space, n_rows, *rest)
 
-        monkeypatch.setattr(driver, "launch", watched)
+        monkeypatch.setattr(driver, "_job", watched)
         return calls
 
     return arrange

@@ -8,16 +8,12 @@ from numba.core.codegen import get_host_cpu_features
 from tests.support import finish, run_python, start_python
 
 PROGRAM = """
-    import importlib.util, os, sys
+    import os, sys
     import pytest
-
-    spec = importlib.util.find_spec("fastem")
-    package = sys.modules["fastem"] = importlib.util.module_from_spec(spec)
     from fastem._kernels import target
 
     if "PRETEND_AVX512" in os.environ:  # LLVM splits vectors that are wider than the processor's
         target.REGISTER_BYTES, target.REGISTERS = 64, 32
-    spec.loader.exec_module(package)
     print("registers:", target.REGISTER_BYTES, target.REGISTERS)
     sys.exit(pytest.main(["-q", "-pno:cacheprovider", "tests/kernels", "-k", "every_target"]))
 """
