@@ -22,6 +22,7 @@ from fastem._families.trees import tree_map
 from fastem._fitting.em import run_em
 from fastem._fitting.fit import Fit, begin, winner
 from fastem._fitting.online import Online, look_at, step_through, with_new_levels
+from fastem._fitting.passes import statistics
 from fastem._fitting.preparation import Prepared, prepare
 from fastem._fitting.rows import Meter
 from fastem._sources import Chunk
@@ -119,7 +120,7 @@ def _read_head(
     run = begin(model, data, job.settings, given, rng)
     run_em(data.rows, [run])
     fit = winner(run, data.rows, reorder=not given.any and job.data.labels is None)
-    online = Online(fit.params, model.expected(fit.params, data.rows.count), fit.objective)
+    online = Online(fit.params, statistics(data.rows, model, fit.params, run.hard), fit.objective)
     scale = data.rows.count / data.rows.weight
     return Progress(
         model, online, head if n_rows < enough else None, n_rows, scale, state.history

@@ -22,6 +22,7 @@ from fastem._types import Array
 
 _SLOWEST_RATE = 1e-4  # EM is assumed to make at least this share of the remaining gain each step
 _STEADY = 3  # steps over which the estimate of the remaining gain must stay small
+_MARGIN = 3.0  # secants overlook slow directions, so that estimate runs low
 
 
 class Memory(NamedTuple):
@@ -150,7 +151,7 @@ class Accelerated(Run):
         foreseen = np.abs(_dot(gradient, direction)) / 2
         state.outlook[:, -1] = np.maximum(state.outlook[:, -1], foreseen)
         remaining = np.minimum(
-            state.outlook.max(axis=1),
+            _MARGIN * state.outlook.max(axis=1),
             np.abs(_dot(gradient, state.point[:, EM_STEP])) / _SLOWEST_RATE,
         )
         # A plain step that gains only rounding error has nowhere left to go.
@@ -167,7 +168,10 @@ class Accelerated(Run):
     def _propose(self, direction: Array) -> None:
         state = self._state
         position, em_step, gradient = state.point.swapaxes(0, 1)
-        self._plain = self._memory.n_secants == 0
+        # Where the secants promise no more than EM does, EM's own step is the more exact.
+        plain_gain, gain = _dot(gradient, em_step), _dot(gradient, direction)
+        self._plain = ~(np.abs(gain - plain_gain) > 0.02 * plain_gain)
+        direction = where(self._plain, em_step, direction)
         target = position + em_step
         if not self._plain.all():
             target += self._within_bounds(target, direction - em_step)

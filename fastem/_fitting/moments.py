@@ -10,7 +10,7 @@ import numpy as np
 from fastem._families.gaussian import STRUCTURES, GaussianFamily, GaussianMoments, GaussianParams
 from fastem._families.model import Model, Params
 from fastem._fitting.encoding import Encoder
-from fastem._fitting.passes import Query, expectation
+from fastem._fitting.passes import statistics
 from fastem._fitting.rows import Rows
 from fastem._sources import Budget, Chunk
 from fastem._sources.batch import Batch
@@ -46,9 +46,7 @@ def _summary(model: Model, batch: Batch, budget: Budget, n_threads: int) -> Summ
         Stream(lambda: (batch,), budget), (batch.size,), weight, weight, 0.0, False, n_threads
     )
     with np.errstate(all="ignore"):  # the caller looks for the cell at fault
-        stats = expectation(rows, [Query(model, params, hard=True)])[0].stats
-    assert stats is not None
-    return Summary(weight, stats.parts[0])
+        return Summary(weight, statistics(rows, model, params, hard=True).parts[0])
 
 
 def summarise(

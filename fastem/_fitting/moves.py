@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastem._families.model import Params, Stats
 from fastem._families.trees import take, tree_map, where
-from fastem._fitting.prediction import Predictor, Wanted
+from fastem._fitting.prediction import Predictions, Predictor, Wanted
 from fastem._fitting.starts import Sample
 from fastem._types import Array
 
-_LOOK = 2048  # rows that choose the moves
-_BIRTHS = 0.3  # the share of moves that start a small component, as opposed to splitting one
+_LOOK = 1 << 22  # cells of the posterior that choose the moves
+_BIRTHS = 0.3  # the share of single moves that start a small component instead of splitting one
+PROBE_STEPS = 5
 
 
 def _pick(stats: Stats, components: Array) -> Stats:
@@ -26,100 +29,138 @@ def _put(stats: Stats, components: Array, new: Stats) -> Stats:
     )
 
 
-def _draw(rng: np.random.Generator, odds: Array) -> Array:
-    """One position from each row of `odds`."""
-    return np.argmax(odds / rng.exponential(size=odds.shape), axis=1)
+def _copies(stats: Stats, n: int) -> Stats:
+    return take(stats, np.zeros(n, int))
 
 
-def _by_rank(values: Array, n: int) -> Array:
-    """Odds that favour the least values, for `n` draws."""
-    return np.broadcast_to(1 / (1.5 + values.argsort(kind="stable").argsort()), (n, len(values)))
+def _ranks(values: Array) -> Array:
+    return values.argsort(kind="stable").argsort()
 
 
 class Neighbourhood:
     """Random neighbours of one fitted model."""
 
-    def __init__(
-        self, sample: Sample, params: Params, rng: np.random.Generator, look: int = _LOOK
-    ) -> None:
-        self._sample, self._rng = sample, rng
-        self._batch = sample.batch.pick(slice(look))
+    def __init__(self, sample: Sample, params: Params, rng: np.random.Generator) -> None:
+        self._sample, self._rng, self._k = sample, rng, sample.model.n_components
+        self._batch = sample.batch.pick(slice(max(2048, _LOOK // self._k)))
+        self._scores, _, self._posterior = self._look(sample, params)
+        self._stats = sample.statistics(params)
+        weights, counts = self._batch.row_weights(), self._stats.counts[0]
+        loss = -np.einsum("i,ik->k", weights, np.log(np.maximum(1 - self._posterior, 1e-6)))
+        self._need = _ranks(np.where(counts < 3, 0, loss))  # what the likelihood loses without each
+
+    def _look(self, sample: Sample, params: Params) -> Predictions:
         predictor = Predictor(sample.model, params)
-        self._scores, _, self._posterior = predictor(
-            self._batch, Wanted(posterior=True), sample.rows.n_threads
-        )
-        stats = sample.evaluate(params).stats
-        assert stats is not None
-        self._stats: Stats = stats
+        return predictor(self._batch, Wanted(posterior=True), sample.rows.n_threads)
 
-    def _copies(self, n: int) -> Stats:
-        return take(self._stats, np.zeros(n, int))
+    def _draw(self, odds: Array) -> Array:
+        """One position from each row of `odds`."""
+        return np.argmax(odds / self._rng.exponential(size=odds.shape), axis=1)
 
-    def _merged(self, n: int) -> tuple[Stats, Array]:
-        """Copies in which a component of little use has joined its nearest; and which is free."""
-        posterior, weights, counts = (
-            self._posterior,
-            self._batch.row_weights(),
-            self._stats.counts[0],
+    def _halves(self, parents: Stats) -> list[Stats]:
+        pairs = (f.split(p, self._rng) for f, p in zip(self._sample.model.families, parents.parts))
+        return [Stats(parents.counts / 2, half) for half in zip(*pairs)]
+
+    def _merged(self, stats: Stats, odds: Array) -> tuple[Stats, Array, Array]:
+        """Join a component drawn by `odds` to a near one. Also says which is free, and which near."""
+        free = self._draw(odds)
+        overlap = (np.einsum("in,ik->nk", self._posterior[:, free], self._posterior) + 1e-300) * (
+            odds > 0
         )
-        loss = -np.einsum("i,ik->k", weights, np.log(np.maximum(1 - posterior, 1e-6)))
-        freed = _draw(self._rng, _by_rank(np.where(counts < 3, 0, loss), n))
-        overlap = np.einsum("in,ik->nk", posterior[:, freed], posterior) + 1e-300
-        overlap[np.arange(n), freed] = 0
-        partner = _draw(self._rng, overlap)
-        stats = self._copies(n)
-        both = self._sample.model.merge(_pick(stats, partner), _pick(stats, freed))
-        return _put(stats, partner, both), freed
+        overlap[np.arange(len(free)), free] = -1
+        near = self._draw(overlap)
+        both = self._sample.model.merge(_pick(stats, near), _pick(stats, free))
+        return _put(stats, near, both), free, near
+
+    def _freed(self, n: int) -> tuple[Stats, Array]:
+        return self._merged(_copies(self._stats, n), np.tile(1 / (1.5 + self._need), (n, 1)))[:2]
 
     def _split(self, stats: Stats, free: Array) -> Stats:
         odds = stats.counts.copy()
-        odds[np.arange(len(free)), free] = 0
-        parents = _draw(self._rng, odds)
-        parent = _pick(stats, parents)
-        halves = zip(
-            *(f.split(p, self._rng) for f, p in zip(self._sample.model.families, parent.parts))
-        )
-        for component, half in zip((parents, free), halves):
-            stats = _put(stats, component, Stats(parent.counts / 2, half))
+        odds[np.arange(len(free)), free] = -1
+        parents = self._draw(odds)
+        for component, half in zip((parents, free), self._halves(_pick(stats, parents))):
+            stats = _put(stats, component, half)
         return stats
 
     def _born(self, stats: Stats, free: Array, seeds: Array, widths: Array) -> Stats:
         """Put the free component around a row, `widths` times as wide as the row's own."""
-        parent = _pick(self._copies(len(free)), self._posterior[seeds].argmax(axis=1))
-        families, broad = self._sample.model.families, self._sample.around(seeds[:, None])
-        parts = tuple(
-            f.narrowed(own, other, widths[:, None])
-            for f, own, other in zip(families, broad.parts, parent.parts)
-        )
-        return _put(
-            stats, free, Stats(np.maximum(parent.counts * widths[:, None] / 4, broad.counts), parts)
-        )
+        parent = _pick(_copies(self._stats, len(free)), self._posterior[seeds].argmax(axis=1))
+        broad, widths = self._sample.around(seeds[:, None]), widths[:, None]
+        pairs = zip(self._sample.model.families, broad.parts, parent.parts)
+        parts = tuple(family.narrowed(own, other, widths) for family, own, other in pairs)
+        return _put(stats, free, Stats(np.maximum(parent.counts * widths / 4, broad.counts), parts))
 
     def _placed(self, stats: Stats, free: Array) -> Stats:
         n, rng = len(free), self._rng
-        odds = np.where(rng.random((n, 1)) < 0.5, _by_rank(self._scores, n), 1.0)
-        born = self._born(stats, free, _draw(rng, odds), rng.uniform(0.1, 0.6, n))
+        worst_first = self._scores.argsort(kind="stable")
+        ranks = np.where(
+            rng.random(n) < 0.5,
+            len(worst_first) ** rng.random(n) - 1,
+            rng.integers(len(worst_first), size=n),
+        )
+        born = self._born(stats, free, worst_first[ranks.astype(int)], rng.uniform(0.1, 0.6, n))
         return where(rng.random(n) < _BIRTHS, born, self._split(stats, free))
 
     def moved(self, n: int) -> Params:
-        """Neighbours with as many components."""
-        return self._sample.model.maximise(self._placed(*self._merged(n)), None)
+        """Neighbours with one component moved at random."""
+        return self._sample.model.maximise(self._placed(*self._freed(n)), None)
+
+    def _probe(self) -> tuple[Stats, Array]:
+        """Split every component at once. Returns the fitted halves, and the rank of each one's gain."""
+        doubled = self._sample._replace(model=replace(self._sample.model, n_components=2 * self._k))
+        stats = tree_map(lambda a, b: np.concatenate([a, b], axis=1), *self._halves(self._stats))
+        for _ in range(PROBE_STEPS):
+            params = doubled.model.maximise(stats, None, doubled.rows.n_threads)
+            stats = doubled.statistics(params)
+        scores = Predictor(doubled.model, params)(
+            self._batch, Wanted(), doubled.rows.n_threads
+        ).scores
+        gains = np.einsum(
+            "i,ik->k",
+            np.nan_to_num(scores - self._scores) * self._batch.row_weights(),
+            self._posterior,
+        )
+        spikes = doubled.model.collapsed(params, doubled.rows.count).reshape(2, -1).any(axis=0)
+        return stats, _ranks(np.where(spikes, np.inf, -gains))
+
+    def guided(self, n: int) -> Params:
+        """Neighbours in which the least needed components go where a split gains most.
+
+        With many components, a random move seldom finds either, and one move at a time is slow.
+        """
+        (halves, promise), stats = self._probe(), _copies(self._stats, n)
+        n_moves = np.minimum(
+            np.round(2.0 ** (np.arange(n) % 4) * max(1, self._k / 48)), self._k // 4
+        )
+        sharpness = np.where(np.arange(n) < 4, 8.0, 2.0)[
+            :, None
+        ]  # the first few are all but greedy
+        untouched, each = np.ones((n, self._k)), np.arange(n)
+        for move in range(int(n_moves.max())):
+            parents = self._draw(untouched * (1.0 + promise) ** -sharpness)
+            untouched[each, parents] = 0
+            new, free, near = self._merged(stats, untouched * (1.0 + self._need) ** -sharpness)
+            untouched[each, free] = untouched[each, near] = 0
+            for component, half in (parents, parents), (free, parents + self._k):
+                new = _put(new, component, _pick(_copies(halves, n), half))
+            stats = where(move < n_moves, new, stats)
+        return self._sample.model.maximise(stats, None)
 
     def repaired(self, n: int, components: Array) -> Params:
         """Neighbours in which each of `components` is replaced by half of a healthy one."""
-        stats = self._copies(n)
+        stats = _copies(self._stats, n)
         stats.counts[:, components] = 0
         for component in components:
             stats = self._split(stats, np.full(n, component))
         return self._sample.model.maximise(stats, None)
 
     def moved_to(self, seeds: Array) -> Params:
-        """Neighbours with a component moved onto each of the sample's rows `seeds`."""
-        stats = self._born(*self._merged(len(seeds)), seeds, np.ones(len(seeds)))
+        """Neighbours with a component moved onto each of the sample's first rows `seeds`."""
+        stats = self._born(*self._freed(len(seeds)), seeds, np.ones(len(seeds)))
         return self._sample.model.maximise(stats, None)
 
     def grown(self, n: int) -> Stats:
         """Statistics of neighbours with one more component."""
-        k = self._sample.model.n_components
-        stats = take(self._copies(n), (slice(None), np.arange(k + 1) % k))
-        return self._placed(stats, np.full(n, k))
+        stats = take(_copies(self._stats, n), (slice(None), np.arange(self._k + 1) % self._k))
+        return self._placed(stats, np.full(n, self._k))

@@ -189,3 +189,9 @@ def expectation(rows: Rows, queries: Sequence[Query]) -> list[Evaluation]:
         for i, sums in zip(pending, _sums(rows, [answers[i] for i in pending])):
             answers[i] = answers[i].unpack(sums, rows)
     return answers
+
+
+def statistics(rows: Rows, model: Model, params: Params, hard: bool = False) -> Stats:
+    stats = expectation(rows, [Query(model, params, hard)])[0].stats
+    assert stats is not None
+    return stats

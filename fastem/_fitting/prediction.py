@@ -127,7 +127,7 @@ class Predictor:
 
     def _run(self, packed: Packed, batch: Batch, wanted: Wanted, n_threads: int) -> Predictions:
         if batch.size <= _FEW_ROWS and batch.constants is None and packed.cost.operations < 1e5:
-            key = id(packed), batch.size, wanted, batch.parts[0].dtype
+            key = packed, batch.size, wanted, batch.parts[0].dtype
             call = self._idle.pop(key, None) or _Reusable(packed, batch, wanted)
             out = call(batch)
             self._idle[key] = call  # only now, so that no other thread shares its buffers

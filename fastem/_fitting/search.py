@@ -11,7 +11,7 @@ from fastem._families.model import Model, Params
 from fastem._families.trees import join, take
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.em import Fits, run_em
-from fastem._fitting.moves import Neighbourhood
+from fastem._fitting.moves import PROBE_STEPS, Neighbourhood
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.starts import Sample, draw_starts
 from fastem._types import Array
@@ -99,14 +99,30 @@ class Search:
         starts = join([draw_starts(self.sample, start_kinds(init_params, n), self._rng), *borrowed])
         keep = self._affordable(0.02, 1, 3)
         pool = self._repaired(self._best(self._race(starts, keep), 3))
-        idle = int(self._agreed)
-        while k > 1 and idle < K("PATIENCE", 2) and self._spent < K("USE", 0.7) * self._budget:
-            moves = self._neighbours(pool).moved(
-                self._affordable(K("MSHARE", 0.06), 3, int(K("MOVES", 18)))
-            )
-            pool, before = self._best(join([pool, self._race(moves, 1)]), 3), pool.objective[0]
-            idle = 0 if abs(pool.objective[0] - before) > self._tie else idle + 1
+        idle, gain = int(self._agreed), np.inf
+        # A gain beyond what one component could win from noise means a poor optimum: press on.
+        noise = self._model.n_parameters / k / self.sample.rows.size
+        while (
+            k > 1
+            and idle < K("PATIENCE", 2)
+            and self._spent
+            < (K("OVER", 3) if gain > K("SIG", 2) * noise else K("USE", 0.7)) * self._budget
+        ):
+            before = pool.objective[0]
+            pool = self._best(join([pool, self._race(self._moves(pool), 1)]), 3)
+            gain = pool.objective[0] - before
+            idle = 0 if abs(gain) > self._tie else idle + 1
         return pool
+
+    def _moves(self, pool: Fits) -> Params:
+        neighbours, n = (
+            self._neighbours(pool),
+            self._affordable(K("MSHARE", 0.06), 2, int(K("MOVES", 18))),
+        )
+        if self._model.n_components < K("GUIDE", 6):
+            return neighbours.moved(n)
+        self._spent += 2 * PROBE_STEPS * self.sample.rows.size
+        return join([neighbours.guided(n - n // 3), *([neighbours.moved(n // 3)] if n > 2 else [])])
 
     def _neighbours(self, pool: Fits) -> Neighbourhood:
         return Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)

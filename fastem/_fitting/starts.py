@@ -12,7 +12,7 @@ import numpy as np
 from fastem._families.gaussian import STRUCTURES, GaussianFamily
 from fastem._families.model import Model, Params, Stats
 from fastem._families.trees import take, where
-from fastem._fitting.passes import Evaluation, Query, expectation
+from fastem._fitting.passes import statistics
 from fastem._fitting.rows import Rows
 from fastem._kernels.gaussian.seeding import spread_seeds
 from fastem._sources.batch import Batch
@@ -37,8 +37,8 @@ class Sample(NamedTuple):
         arrange = first.rearranger(batch, batch.size) if isinstance(first, GaussianFamily) else None
         return cls(model, batch, rows.holding(arrange(batch) if arrange else batch))
 
-    def evaluate(self, params: Params, hard: bool = False) -> Evaluation:
-        return expectation(self.rows, [Query(self.model, params, hard)])[0]
+    def statistics(self, params: Params, hard: bool = False) -> Stats:
+        return statistics(self.rows, self.model, params, hard)
 
     def around(self, seeds: Array) -> Stats:
         """Broad components of one row's weight, around the (models, components) rows `seeds`."""
@@ -48,8 +48,7 @@ class Sample(NamedTuple):
 
     def grow(self, broad: Stats, hard: bool = True) -> Params:
         """Assign the rows to `broad` components, which stay in as a prior so that none is empty."""
-        stats = self.evaluate(self.model.maximise(broad, None), hard).stats
-        assert stats is not None
+        stats = self.statistics(self.model.maximise(broad, None), hard)
         return self.model.maximise(self.model.merge(stats, broad), None, self.rows.n_threads)
 
 
@@ -87,9 +86,7 @@ def _lloyd(sample: Sample, family: GaussianFamily, means: Array) -> Array:
     broad = family.around(means.reshape(-1, family.d), means.shape[:2])
     params = model.maximise(Stats(np.ones(means.shape[:2]), (broad,)), None)
     for _ in range(_LLOYD_STEPS):
-        stats = expectation(rows, [Query(model, params, hard=True)])[0].stats
-        assert stats is not None
-        means, before = stats.parts[0].mean, means
+        means, before = statistics(rows, model, params, hard=True).parts[0].mean, means
         if np.allclose(means, before, rtol=0, atol=family.columns.scales / 50):
             break
         params = params._replace(parts=(params.parts[0]._replace(means=means),))
@@ -102,7 +99,6 @@ def _labelled(sample: Sample, broad: Stats) -> Stats:
     if labels is None or labels.max() < 0:
         return broad
     known = Sample.of(sample.model, sample.batch.pick(np.flatnonzero(labels >= 0)), sample.rows)
-    stats = known.evaluate(known.model.maximise(take(broad, slice(1)), None)).stats
-    assert stats is not None
+    stats = known.statistics(known.model.maximise(take(broad, slice(1)), None))
     merged = sample.model.merge(take(stats, np.zeros(len(broad.counts), int)), broad)
     return Stats(broad.counts, where(merged.counts > broad.counts, merged.parts, broad.parts))

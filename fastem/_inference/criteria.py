@@ -13,8 +13,10 @@ from fastem._fitting.encoding import Encoder, Input
 from fastem._fitting.prediction import Predictor, Wanted
 from fastem._fitting.preparation import Weighing
 from fastem._sources import Chunk
+from fastem._sources.batch import Batch, in_multiples
 
 _ROWS = 1 << 20
+_WINDOW = 1 << 16  # rows summed together, so that the bits do not depend on the chunks
 
 
 class Totals(NamedTuple):
@@ -46,18 +48,19 @@ def _add_scores(
     wanted: Wanted,
     n_threads: int,
     chunks: Iterable[Chunk],
-    _: int,
+    partition: int,
 ) -> tuple[float, Weighing]:
+    def scored(chunk: Chunk) -> Batch:
+        scores = predictor.of_chunk(encoder, wanted, n_threads, chunk)[1].scores
+        return Batch(chunk.size, (scores,), chunk.weights)
+
     total, weighing = 0.0, Weighing()
-    for chunk in (piece for whole in chunks for piece in whole.pieces(_ROWS)):
-        scores, weights = (
-            predictor.of_chunk(encoder, wanted, n_threads, chunk)[1].scores,
-            chunk.weights,
-        )
+    batches = (scored(piece) for chunk in chunks for piece in chunk.pieces(_ROWS))
+    for size, (scores,), weights, *_ in in_multiples(batches, _WINDOW, _WINDOW):
         total += float(
             (scores if weights is None else np.where(weights > 0, scores, 0) * weights).sum()
         )
-        weighing = weighing.merge(Weighing.of(chunk.size, weights))
+        weighing = weighing.merge(Weighing.of(size, weights))
     return total, weighing
 
 
