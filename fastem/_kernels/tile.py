@@ -58,8 +58,12 @@ class Workspace(NamedTuple):
         return cls(dtype, n_workers, round_up(n_rows, GRAIN * lanes_of(dtype)))
 
     def scratch(self, height: int) -> Array:
-        """Zeroed (workers, height, lanes), plus a cache line so that rows share no cache set."""
-        pitch = self.lanes + CACHE_LINE // self.dtype.itemsize
+        """Zeroed (workers, height, lanes and a margin).
+
+        The margin takes two registers that start in the last lane. It is an odd number of cache
+        lines, so that rows share no cache set.
+        """
+        pitch = self.lanes + 3 * CACHE_LINE // self.dtype.itemsize
         return aligned_zeros((self.n_workers, height, pitch), self.dtype)
 
     def indices(self) -> Array:
