@@ -138,6 +138,13 @@ def test_a_pickle_is_never_opened(load_bytes, tmp_path):
     assert not (tmp_path / "opened").exists()
 
 
+def test_a_total_too_large_to_draw_is_refused(load_bytes):
+    manifest, arrays = unpacked(FIXTURES[0].with_name("multinomial.npz"))
+    manifest["attributes"]["n_trials_"] = 10**30
+    with pytest.raises(ValueError, match="n_trials_"):
+        load_bytes(packed(manifest, arrays))
+
+
 def flip_bytes(path, rng):
     content = bytearray(path.read_bytes())
     at, size = rng.integers(len(content)), rng.integers(1, 9)

@@ -1,6 +1,7 @@
 """The same rows give the same bits, wherever they are and however they are read."""
 
 import functools
+import gc
 import os
 
 import numpy as np
@@ -168,6 +169,7 @@ def test_spilled_rows_leave_no_file_behind(tmp_path, monkeypatch, after_passes):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setattr("tempfile.tempdir", None)
+    gc.collect()  # so that files left open by other tests do not close during this one
     n_open = psutil.Process().num_fds()
     after_passes(2, lambda: listings.append(os.listdir(scratch)))
     listings = []

@@ -20,7 +20,7 @@ def test_merged_counts():
         weighing = weighing.merge(weighing)
     assert gaussian.update([[1.0]]).count == 2**34 + 1
     assert categorical.update([[4.0]]).counts[0].tolist() == [3 * 2**32, 2**32 + 1]
-    assert weighing.count("sampling") == weighing.count("frequency") == 2**34
+    assert weighing.observations("sampling") == weighing.observations("frequency") == 2**34
     assert_allclose(gaussian.standard_error, (3 / 2**34) ** 0.5, rtol=1e-9)
 
 
