@@ -259,6 +259,8 @@ class MultinomialPart(_TablePart):
 
     def restore(self, family: MultinomialFamily, k: int) -> tuple[Family, TableParams]:
         trials = check.integer("n_trials_", getattr(self.estimator, "n_trials_", 1), 0)
+        if trials > 2**62:
+            raise check.refuse("n_trials_", "at most 2**62", trials)
         return super().restore(replace(family, trials=trials), k)
 
 

@@ -35,6 +35,8 @@ def precompile() -> None:
             rows[0, 0] = np.nan
             _exercise(GaussianMixture(2, covariance_type=kind), rows)
         _exercise(GaussianMixture(2, covariance_type="VVE"), rows)
+        for dtype in np.float64, np.float32:  # wide enough to be screened
+            _exercise(GaussianMixture(8), rng.normal(size=(FLOAT32_ROWS, 32)).astype(dtype))
         counts = rng.integers(3, size=(FLOAT32_ROWS, 12))
         for registers in range(1, 5):
             _exercise(MultinomialMixture(registers * lanes_of(np.float64)), counts)

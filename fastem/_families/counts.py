@@ -101,7 +101,7 @@ class MultinomialFamily(_CountFamily):
     def calibrated(self, survey: Array, n_rows: int, sample: Ragged, weights: Array) -> Self:
         if not survey.any():
             raise ValueError("Every count is 0, so there are no proportions to estimate.")
-        trials = max(1, round(np.average(sample.matrix().sum(axis=1), weights=weights)))
+        trials = round(np.clip(np.average(sample.matrix().sum(axis=1), weights=weights), 1, 2**62))
         return replace(super().calibrated(survey, n_rows, sample, weights), trials=trials)
 
     def n_observed(self, part: Ragged) -> Array:

@@ -30,10 +30,10 @@ def _conditional_means(predictor: Predictor, batch: Batch, n_threads: int) -> Ar
     step = max(256, min(1 << 16, int(CALL_OPERATIONS / packed.cost.operations)))
     for rows in (gappy[start : start + step] for start in range(0, len(gappy), step)):
         part, means = batch.pick(rows), np.zeros((len(rows), numbers.shape[1]))
-        space = packed.workspace(len(rows), n_threads, n_threads)
+        block = -(-len(rows) // n_threads)
+        space = packed.workspace(part, block, n_threads)
         steps = packed.steps(part, space, statistics=False)
         steps[0] = packed.plans[0].steps(part.parts[0], space, packed.starts[0], means)  # type: ignore[call-arg]
-        block = -(-len(rows) // n_threads)
         driver.block_sums(
             space,
             steps,

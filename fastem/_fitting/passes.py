@@ -27,6 +27,7 @@ FLOAT32_ROWS = 16_384
 CALL_OPERATIONS = 4e9
 """For each thread in one kernel call, which Ctrl-C cannot interrupt: about 0.1 s."""
 
+_TILE_BYTES = 2048  # in one column of a tile
 _CALL_BYTES = 16 << 20
 _REPEATS = 5  # each repeat about a better centre gains as many digits as float64 holds
 
@@ -74,10 +75,21 @@ class Packed:
         # In float32, densities this far below the peak are too coarse to tell components apart.
         self.far = -(2000.0 + 4 * sum(len(family.names) for family in model.families))
 
-    def workspace(self, n_rows: int, n_tasks: int, n_threads: int) -> Workspace:
-        operations = self.cost.operations * n_rows * len(self.constants)
+    def workspace(
+        self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False
+    ) -> Workspace:
+        n_models = len(self.constants)
+        n_tasks, operations = (
+            -(-batch.size // task_rows) * n_models,
+            self.cost.operations * batch.size * n_models,
+        )
+        alone = len(self.plans) == 1 and batch.labels is None
         return Workspace.holding(
-            min(n_rows, 256), self.dtype, workers_for(n_tasks, operations, n_threads)
+            min(batch.size, _TILE_BYTES // self.dtype.itemsize),
+            self.dtype,
+            workers_for(n_tasks, operations, n_threads),
+            faint=faint,
+            may_screen=alone and not faint and batch.size >= 128,
         )
 
     def steps(self, batch: Batch, space: Workspace, statistics: bool) -> list[Steps]:
@@ -107,7 +119,7 @@ class _Task(NamedTuple):
         call_rows = block * n_threads * -(-n_blocks // n_threads)
         for start in range(0, batch.size, call_rows):
             part = batch.pick(slice(start, start + call_rows)) if batch.size > call_rows else batch
-            space = packed.workspace(part.size, -(-part.size // block) * n_models, n_threads)
+            space = packed.workspace(part, block, n_threads)
             blocks = driver.block_sums(
                 space,
                 packed.steps(part, space, self.query.statistics),

@@ -22,10 +22,6 @@ summed only in a pass that takes no statistics."""
 
 _NO_WEIGHTS, _NO_LABELS = frozen(np.empty(0)), frozen(np.empty(0, np.int64))
 
-# Responsibilities below these powers of two are lost in rounding, so fitting counts them as zero.
-_NEGLIGIBLE = {4: -30.0, 8: -60.0}
-_SMALLEST = {4: -100.0, 8: -1000.0}  # prediction stops only short of denormals
-
 
 class _Job(NamedTuple):
     n_rows: int
@@ -47,7 +43,6 @@ def _job(
     n_rows: int,
     constants: Array,
     steps: list[Steps],
-    cutoffs: dict[int, float],
     weights: Array | None = None,
     weight_scale: float = 1.0,
     labels: Array | None = None,
@@ -56,7 +51,7 @@ def _job(
     return _Job(
         n_rows,
         space.lanes,
-        cutoffs[space.dtype.itemsize],
+        space.cutoff,
         constants,
         np.array([closure.address for part in steps for closure in part.densities], np.int64),
         _NO_WEIGHTS if weights is None else frozen(weights),
@@ -163,7 +158,7 @@ def block_sums(
 
     Cell FAR counts the lanes whose likeliest component has a density below `far` bits.
     """
-    job = _job(space, n_rows, constants, steps, _NEGLIGIBLE, weights, weight_scale, labels)
+    job = _job(space, n_rows, constants, steps, weights, weight_scale, labels)
     statistics = np.array([c.address for part in steps for c in part.statistics], np.int64)
     out = aligned_empty((-(-n_rows // block_rows), len(constants), n_sums))
     launch(_sum_blocks, (job, statistics, hard, far, block_rows, out), space.n_workers)
@@ -210,5 +205,5 @@ def prediction(
     Labels alone need no `exp`; `scores` then get the likeliest component's joint density. A
     `posterior` with rows but no columns asks for true scores beside the labels.
     """
-    job = _job(space, len(scores), constants, steps, _SMALLEST)
+    job = _job(space, len(scores), constants, steps)
     return Launch(_predict_tiles, (job, base, scores, labels, posterior), space.n_workers, steps)

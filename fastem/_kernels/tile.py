@@ -19,6 +19,9 @@ BITS = 1 / math.log(2)
 GRAIN = 8
 """A tile's width is a multiple of this many registers."""
 
+_NEGLIGIBLE = {4: -30.0, 8: -60.0}
+_SMALLEST = {4: -100.0, 8: -1000.0}  # just short of denormals
+
 
 class Tile(NamedTuple):
     worker: int
@@ -52,10 +55,22 @@ class Workspace(NamedTuple):
     dtype: np.dtype[Any]
     n_workers: int
     lanes: int  # rows in a full tile
+    cutoff: float  # in bits below a row's likeliest component; anything lower counts as zero
+    may_screen: bool  # whether one family's densities alone decide what is under the cutoff
 
     @classmethod
-    def holding(cls, n_rows: int, dtype: np.dtype[Any], n_workers: int) -> "Workspace":
-        return cls(dtype, n_workers, round_up(n_rows, GRAIN * lanes_of(dtype)))
+    def holding(
+        cls,
+        n_rows: int,
+        dtype: np.dtype[Any],
+        n_workers: int,
+        *,
+        faint: bool = False,
+        may_screen: bool = False,
+    ) -> "Workspace":
+        """Responsibilities that are lost in rounding count as zero, unless `faint` ones are wanted."""
+        cutoff = (_SMALLEST if faint else _NEGLIGIBLE)[dtype.itemsize]
+        return cls(dtype, n_workers, round_up(n_rows, GRAIN * lanes_of(dtype)), cutoff, may_screen)
 
     def scratch(self, height: int) -> Array:
         """Zeroed (workers, height, lanes and a margin).

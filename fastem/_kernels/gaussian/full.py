@@ -51,6 +51,7 @@ def square(d: int) -> tuple[int, ...]:
 
 class Whitener(NamedTuple):
     shape: Blocking
+    start: int  # the first whitened column; the last is set by the height of `centred`
     centres: Array  # (models, k, 2, d): rounded means, and the whitened error of that rounding
     factors: Array  # (models, k, rows, panel): each panel's trapezoid, one under another
     x: Array  # scratch: the tile's columns
@@ -81,12 +82,17 @@ def densities(w: Whitener, tile: Tile) -> None:
     for k in range(tile.first, tile.last):
         centre, factor = w.centres[tile.model, k], w.factors[tile.model, k]
         for t in lanes:
-            y = whiten_panel(shape, x, t, np.int64(0), centre, factor, centred)
-            distance = sum_rows(y * y)
-            for i in range(len(shape.panel), len(centred), len(shape.panel)):
+            if w.start:
+                joint = load(tile.joint, k, t, 1, shape.strip)
+                for j in range(w.start):
+                    store(centred, j, 0, load(x, j, t, 1, shape.strip) - spread(centre, 0, j, 1))
+            else:  # the first panel needs no loop, and for few columns it is the only one
+                y = whiten_panel(shape, x, t, np.int64(0), centre, factor, centred)
+                joint = load(tile.joint, k, t, 1, shape.strip) - sum_rows(y * y)
+            for i in range(max(w.start, len(shape.panel)), len(centred), len(shape.panel)):
                 y = whiten_panel(shape, x, t, i, centre, factor, centred)
-                distance += sum_rows(y * y)
-            store(tile.joint, k, t, load(tile.joint, k, t, 1, shape.strip) - distance)
+                joint = joint - sum_rows(y * y)
+            store(tile.joint, k, t, joint)
 
 
 class Scatter(NamedTuple):

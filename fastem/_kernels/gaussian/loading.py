@@ -11,7 +11,8 @@ from fastem._types import Array
 @step
 def load_columns(numbers: Array, columns: Array, tile: Tile) -> None:
     """columns[worker, j, t] = numbers[tile.rows[t], j], in the tile's dtype."""
-    x, rows, d = columns[tile.worker], tile.rows, numbers.shape[1]
+    x, rows = columns[tile.worker], tile.rows
+    d = min(len(x), numbers.shape[1])
     n = width(zeros(x, 1, 1))
     if d >= n:
         for t in range(0, len(rows), n):

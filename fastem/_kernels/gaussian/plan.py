@@ -1,12 +1,13 @@
 """Packing Gaussian parameters for the tile steps, and unpacking the moments that they sum."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._kernels.gaussian import diagonal, full, gaps, pooled
+from fastem._kernels.gaussian import diagonal, full, gaps, pooled, screening
 from fastem._kernels.gaussian.linalg import elimination_scratch
 from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.runtime.closure import Closure
@@ -67,6 +68,7 @@ class GaussianPlan:
         self.pool = None if missing or centres is not None else self._find_pool()
         scales = factors if self._diagonal else factors.diagonal(axis1=2, axis2=3)
         self.constants = np.log(scales).sum(axis=2) - self._d / 2 * math.log(2 * math.pi)
+        self._pauses: dict[int, Array] = {}  # so that screening need not relearn on each call
         self._about = means if centres is None else centres
         self._height = self._d + 3  # room for the last panel
         if self._diagonal:
@@ -130,34 +132,57 @@ class GaussianPlan:
         sums.
         """
         numbers, x = frozen(numbers), space.scratch(self._height)
-        densities = self._densities(space, x)
+        densities = self._densities(numbers, space, x)
         if completed is not None:
             sums = Steps([], [space.bind(gaps.add_completed, x, completed)])
         else:
             sums = Steps([], []) if at is None else self._statistics(numbers, space, x, at)
         if self._missing:
-            return self._around_gaps(numbers, space, x, at, densities + sums.statistics, sums)
-        return sums._replace(densities=[space.bind(load_columns, numbers, x), *densities])
+            return self._around_gaps(
+                numbers, space, x, at, densities.densities + sums.statistics, sums
+            )
+        load = space.bind(load_columns, numbers, x)
+        return Steps(
+            [load, *densities.densities], sums.statistics, densities.support + sums.support
+        )
 
-    def _densities(self, space: Workspace, x: Array) -> list[Closure]:
-        if self._diagonal:
-            return [space.bind(diagonal.densities, self._terms, x)]
+    def _whitener(self, space: Workspace, x: Array, stop: int, start: int = 0) -> full.Whitener:
+        """For the whitened columns from `start` to `stop`."""
         shape = full.blocking(self._d)
-        strip = (
-            space.n_workers,
-            round_up(self._d, len(shape.panel)),
-            len(shape.strip) * lanes_of(space.dtype),
+        strip = round_up(stop, len(shape.panel)), len(shape.strip) * lanes_of(space.dtype)
+        centred = aligned_zeros((space.n_workers, *strip), space.dtype)
+        return full.Whitener(shape, start, self._rounded, self._panels, x, centred)
+
+    def _densities(self, numbers: Array, space: Workspace, x: Array) -> Steps:
+        if self._diagonal:
+            return Steps([space.bind(diagonal.densities, self._terms, x)], [])
+        whitener = self._whitener(space, x, self._d)
+        if self.pool is not None:
+            y = space.scratch(self._height)
+            return Steps(
+                [
+                    space.bind(pooled.whiten, whitener, y),
+                    space.bind(diagonal.densities, self._terms, y),
+                ],
+                [],
+            )
+        plain = space.bind(full.densities, whitener)
+        if not space.may_screen or self._missing or self._d < 32 or self._k < 8:
+            return Steps([plain], [])
+        edges = [round_up(self._d * quarter // 4, 4) for quarter in range(5)]
+        steps = [plain, space.bind(full.densities, self._whitener(space, x, edges[1]))]
+        for start, stop in itertools.pairwise(edges[1:]):
+            strip = aligned_zeros(
+                (space.n_workers, stop, screening.PIECE * whitener.centred.shape[2]), space.dtype
+            )
+            steps.append(space.bind(load_columns, numbers, strip))
+            steps.append(space.bind(full.densities, self._whitener(space, strip, stop, start)))
+        rest = np.log2(self._factors.diagonal(0, 2, 3)[..., edges[1] :]).sum(axis=2)
+        bias = np.zeros(self._means.shape[:2]) - rest
+        pauses = self._pauses.setdefault(space.n_workers, np.zeros((space.n_workers, 8), np.int64))
+        return Steps(
+            [screening.bind(space, whitener.shape.strip, bias, pauses, steps)], [], tuple(steps)
         )
-        whitener = full.Whitener(
-            shape, self._rounded, self._panels, x, aligned_zeros(strip, space.dtype)
-        )
-        if self.pool is None:
-            return [space.bind(full.densities, whitener)]
-        y = space.scratch(self._height)
-        return [
-            space.bind(pooled.whiten, whitener, y),
-            space.bind(diagonal.densities, self._terms, y),
-        ]
 
     def _statistics(self, numbers: Array, space: Workspace, x: Array, at: int) -> Steps:
         steps = []
@@ -215,7 +240,7 @@ class GaussianPlan:
     def _precisions(self) -> Array:
         if self._diagonal:
             return np.array(np.square(self._factors)[:, :, None], order="C")
-        precisions = np.einsum("...ij,...kj->...ik", self._factors, self._factors)
+        precisions = self._factors @ self._factors.swapaxes(2, 3)
         return np.array(np.broadcast_to(precisions, (*self._means.shape, self._d)), order="C")
 
     def moments(self, sums: Array) -> Moments:
