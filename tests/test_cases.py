@@ -1,17 +1,15 @@
 """Small inputs that break other mixture libraries, each under default settings."""
 
-import gc
 import tracemalloc
 import warnings
 
 import numpy as np
-import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
 from fastem import CategoricalMixture, DegenerateFitWarning, GaussianMixture, MultinomialMixture
-from tests.support import COVARIANCE_TYPES, bits
+from tests.support import COVARIANCE_TYPES, bits, run_python
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -281,17 +279,22 @@ def test_memory_does_not_grow_with_rows(tmp_path):
         assert traced(lambda: method(X))[1] < 64e6, method.__name__  # noqa: B023
 
 
+FITS = """
+import gc, numpy as np, psutil, fastem
+X = np.random.default_rng(0).normal(np.repeat([0, 20], 1000)[:, None], size=(2000, 8))
+def resident_after(n_fits):
+    for seed in range(n_fits):
+        fastem.GaussianMixture(2, n_init=1, random_state=seed).fit(X)
+    gc.collect()
+    return psutil.Process().memory_info().rss
+warm = resident_after(20)
+print(resident_after(300) - warm)
+"""
+
+
 def test_memory_is_flat_over_many_fits():
-    X = np.random.default_rng(0).normal(np.repeat([0, 20], 10_000)[:, None], size=(20_000, 8))
-
-    def resident_after(n_fits):
-        for seed in range(n_fits):
-            GaussianMixture(2, n_init=1, random_state=seed).fit(X[::10])
-        gc.collect()
-        return psutil.Process().memory_info().rss
-
-    warm = resident_after(20)
-    assert resident_after(300) - warm < 4e6
+    """In a process of its own, where nothing that other tests left behind can allocate."""
+    assert int(run_python(FITS)[0]) < 4e6
 
 
 def test_every_chunk_is_used():

@@ -18,7 +18,7 @@ from fastem._families.categorical import CategoricalFamily
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model
 from fastem._fitting.checkpoint import Journal
-from fastem._fitting.em import run_em
+from fastem._fitting.em import run_em, within_range
 from fastem._fitting.encoding import Input
 from fastem._fitting.fit import Fit, Given, Settings, begin, measure, winner
 from fastem._fitting.preparation import Prepared, prepare
@@ -85,7 +85,8 @@ class BaseMixture(UncertaintyMixin):
         job = self._job(
             open_table(X, once=True), sample_weight, labels, self.__sklearn_is_fitted__()
         )
-        self._adopt(continue_fit(self, job))
+        with within_range():
+            self._adopt(continue_fit(self, job))
         return self
 
     def _choose_columns(
@@ -179,7 +180,7 @@ class BaseMixture(UncertaintyMixin):
     def _fitted_attributes(self, job: Job, warm: bool) -> dict[str, Any]:
         journal, meter = self._journal(job), Meter()
         rng = self._generator(journal)
-        with watching(self.verbose, self.verbose_interval, meter) as watch:
+        with within_range(), watching(self.verbose, self.verbose_interval, meter) as watch:
             wide = job.settings.n_init is None and not (warm or self._has_starts())
             model, data = self._prepare(job, rng if wide else None, meter, warm)
             given = self._given(model, warm)
@@ -217,6 +218,8 @@ class BaseMixture(UncertaintyMixin):
         mean = fit.log_likelihood
         if np.isnan(mean):
             mean = float(measure(data.rows, [fit])[0].log_likelihood[0])
+        if not np.isfinite(mean) and fit.history:
+            raise FloatingPointError("a row's probability underflowed in every component")
         weighted = data.weighing.weight != data.weighing.n_rows or data.weighing.n_fractional
         return self._parameter_attributes(fit, layout) | {
             "log_likelihood_": mean * data.rows.count,

@@ -17,7 +17,7 @@ from fastem._estimators.limits import check_size
 from fastem._estimators.progress import watching
 from fastem._families.model import Model
 from fastem._fitting.candidates import run_together, search_together
-from fastem._fitting.em import Run
+from fastem._fitting.em import Run, within_range
 from fastem._fitting.fit import Fit, begin, measure, searches, winner
 from fastem._fitting.passes import Evaluation
 from fastem._fitting.preparation import Prepared
@@ -159,7 +159,7 @@ def select(
     lead = min(everyone, key=lambda candidate: candidate.job.model.n_components)
     journal, meter = lead.estimator._journal(lead.job, grid), Meter()
     rng = lead.estimator._generator(journal)
-    with watching(estimator.verbose, estimator.verbose_interval, meter) as watch:
+    with within_range(), watching(estimator.verbose, estimator.verbose_interval, meter) as watch:
         _, prepared = lead.estimator._prepare(lead.job, rng, meter)
         candidates, models, failures = [], [], []
         for candidate in everyone:

@@ -39,6 +39,7 @@ class _State(NamedTuple):
     params: Params
     log_likelihood: Array
     point: Array  # (models, 3, P): see `secants`
+    image: Array  # its position after an EM step, which adding the step would round away
     n_steps: Array
     refusals: Array  # since then
     outlook: Array  # (models, _STEADY): recent estimates of the remaining gain
@@ -75,7 +76,7 @@ class Accelerated(Run):
         self._plain = np.ones(n, bool)
         point, outlook = np.zeros((n, 3, memory.position.shape[1])), np.full((n, _STEADY), np.inf)
         self._state = _State(
-            start, self.objective, point, np.full(n, -1), np.zeros(n, int), outlook
+            start, self.objective, point, memory.position, np.full(n, -1), np.zeros(n, int), outlook
         )
 
     def _vectors(self, stats: Stats) -> list[Array]:
@@ -92,11 +93,11 @@ class Accelerated(Run):
         counts *= self.rows.count / counts.sum(axis=1, keepdims=True)
         return Stats(counts, tuple(f.from_vector(v) for f, v in zip(self.model.families, vectors)))
 
-    def _point(self, stats: Stats) -> Array:
+    def _point(self, stats: Stats, image: Array) -> Array:
         """The trial's position, its EM step, and the gradient there."""
         point = np.empty_like(self._state.point)
         point[:, POSITION] = self._memory.position
-        point[:, EM_STEP] = _flat(self._vectors(stats)) - self._memory.position
+        point[:, EM_STEP] = image - self._memory.position
         shares, *steps = self._by_family(point[:, EM_STEP])
         weights = stats.counts[..., None] / self.rows.count
         parts = zip(self.model.families, self.trial.parts, steps)
@@ -122,12 +123,19 @@ class Accelerated(Run):
         """Accept or refuse each trial. Even a refused one teaches the curvature."""
         assert evaluation.stats is not None
         check_possible(evaluation, self._trace)
-        old, point = self._state, self._point(evaluation.stats)
+        old, image = self._state, _flat(self._vectors(evaluation.stats))
+        point = self._point(evaluation.stats, image)
         accepted = self._plain | (gain >= 0)
         remember(old.point, point, self._lengths, *self._memory[1:])
         outlook = np.column_stack([old.outlook[:, 1:], np.abs(gain)])
         new = _State(
-            self.trial, evaluation.log_likelihood, point, old.n_steps + 1, 0 * old.refusals, outlook
+            self.trial,
+            evaluation.log_likelihood,
+            point,
+            image,
+            old.n_steps + 1,
+            0 * old.refusals,
+            outlook,
         )
         self._state = where(accepted, new, old._replace(refusals=old.refusals + 1))
         self._memory.n_secants[self._state.refusals > 1] = 0
@@ -150,10 +158,11 @@ class Accelerated(Run):
         gradient = state.point[:, GRADIENT]
         foreseen = np.abs(_dot(gradient, direction)) / 2
         state.outlook[:, -1] = np.maximum(state.outlook[:, -1], foreseen)
-        remaining = np.minimum(
-            _MARGIN * state.outlook.max(axis=1),
-            np.abs(_dot(gradient, state.point[:, EM_STEP])) / _SLOWEST_RATE,
-        )
+        # A rising estimate means that the run is leaving a saddle, however small it still is.
+        falling = state.outlook[:, -1] <= state.outlook[:, -2]
+        by_secants = np.where(falling, _MARGIN * state.outlook.max(axis=1), np.inf)
+        by_em = np.abs(_dot(gradient, state.point[:, EM_STEP])) / _SLOWEST_RATE
+        remaining = np.minimum(by_secants, by_em)
         # A plain step that gains only rounding error has nowhere left to go.
         stuck = (
             self._plain
@@ -172,9 +181,9 @@ class Accelerated(Run):
         plain_gain, gain = _dot(gradient, em_step), _dot(gradient, direction)
         self._plain = ~(np.abs(gain - plain_gain) > 0.02 * plain_gain)
         direction = where(self._plain, em_step, direction)
-        target = position + em_step
+        target = state.image
         if not self._plain.all():
-            target += self._within_bounds(target, direction - em_step)
+            target = target + self._within_bounds(target, direction - em_step)
         self.trial = self.model.maximise(self._stats(target), state.params, self.rows.n_threads)
         self._memory = self._memory._replace(position=target)
         lengths = _dot(gradient, target - position) / _dot(gradient, direction)

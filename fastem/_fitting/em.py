@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,6 +145,19 @@ class Hard(Textbook):
 def check_possible(evaluation: Evaluation, trace: list[Any]) -> None:
     if not trace and not np.isfinite(evaluation.objective).any():
         raise ValueError(
-            "Under the starting values some row has probability 0 in every component that it may "
-            "belong to. Use starting values that are less extreme."
+            "At the start, some row has probability 0 in every component that it may belong to. "
+            "Use starting values that are less extreme, or remove the most extreme values."
         )
+
+
+@contextmanager
+def within_range() -> Iterator[None]:
+    """Refuse a fit whose arithmetic overflows, instead of letting NaN into it."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            yield
+    except (FloatingPointError, np.linalg.LinAlgError) as error:
+        raise ValueError(
+            "The values or the weights span so many orders of magnitude that float64 cannot hold "
+            "this model's fit. Remove the most extreme, or bring the columns to similar units."
+        ) from error

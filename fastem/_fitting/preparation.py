@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from dataclasses import replace
@@ -36,16 +37,19 @@ class Weighing(NamedTuple):
     n_rows: int = 0  # of positive weight
     weight: float = 0.0
     n_fractional: int = 0
+    least: float = math.inf  # of the positive ones
 
     @classmethod
     def of(cls, size: int, weights: Array | None) -> Weighing:
         if weights is None:
-            return cls(size, size)
-        fractional = np.count_nonzero(weights != np.floor(weights))
-        return cls(int(np.count_nonzero(weights)), float(weights.sum()), int(fractional))
+            return cls(size, size, 0, 1.0)
+        fractional = int(np.count_nonzero(weights != np.floor(weights)))
+        least = float(weights.min(where=weights > 0, initial=math.inf))
+        return cls(int(np.count_nonzero(weights)), float(weights.sum()), fractional, least)
 
     def merge(self, other: Weighing) -> Weighing:
-        return Weighing(*map(operator.add, self, other))
+        n_rows, weight, n_fractional, _ = map(operator.add, self, other)
+        return Weighing(n_rows, weight, n_fractional, min(self.least, other.least))
 
     def kind(self, asked: str) -> str:
         return asked if asked != "auto" else "sampling" if self.n_fractional else "frequency"
@@ -59,6 +63,11 @@ class Weighing(NamedTuple):
         if not 1e-250 < self.weight < 1e250:
             raise ValueError(
                 f"sample_weight sums to {self.weight:.3g}, which is out of range. Rescale it."
+            )
+        if self.least < 1e-200 * self.weight:
+            raise ValueError(
+                f"sample_weight holds {self.least:.3g} but sums to {self.weight:.3g}, so that row's "
+                "share would underflow. Set such weights to 0."
             )
         return self.weight if self.kind(asked) == "frequency" else self.n_rows
 

@@ -19,6 +19,7 @@ _GROWTH = 4  # from one sample to the next
 _LEG, _LONG_LEG = 6, 40  # steps between eliminations, and for the survivors
 _RUN = 20  # evaluations that a typical entrant in a race costs
 _POOL = 3  # distinct optima carried forward
+_LOST = -1e300  # the objective of a model under which some row is impossible
 _GUIDED_FROM = 6  # components
 _MIX = ("kmeans", "random_from_data", "k-means++", "random_from_data", "k-means++", "random")
 
@@ -30,9 +31,9 @@ def start_kinds(init_params: str, n: int) -> list[str]:
 def ranking(model: Model, fits: Fits, count: float) -> Array:
     """Best first: healthy fits by their objective, and then by how few components have
     collapsed."""
-    objective = np.nan_to_num(fits.objective, nan=-np.inf)
+    objective = np.nan_to_num(fits.objective, nan=_LOST, neginf=_LOST)
     return np.lexsort(
-        (-objective, model.collapsed(fits.params, count).sum(axis=1), np.isneginf(objective))
+        (-objective, model.collapsed(fits.params, count).sum(axis=1), objective == _LOST)
     )
 
 
@@ -136,6 +137,7 @@ class Search:
         run_em(rows, [run])
         self._spent += run.n_evaluations * rows.size
         fits = run.result()
+        fits = fits._replace(objective=np.nan_to_num(fits.objective, nan=_LOST, neginf=_LOST))
         return take(fits, ranking(model, fits, rows.count))
 
     def _best(self, pool: Fits) -> Fits:

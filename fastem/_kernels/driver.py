@@ -104,8 +104,7 @@ def _add_notes(tile: Tile, notes: Array, far: float) -> None:
     totals, n_far = zeros(notes, 2, 1), zeros(notes, 1, 1)
     for t in range(0, len(tile.rows), width(n_far)):
         weights = load(tile.weights, 0, t, 1, 1)
-        # Such a weight underflows in the statistics, so its row may have become impossible.
-        totals += if_greater(weights, 1e-200, load(notes, lse.TOP, t, 2, 1), 0.0) * weights
+        totals += if_greater(weights, 0.0, load(notes, lse.TOP, t, 2, 1), 0.0) * weights
         n_far += if_greater(load(notes, lse.TOP, t, 1, 1), far, 0.0, 1.0)
     add_totals(tile.sums, TOP, totals)
     add_totals(tile.sums, FAR, n_far)

@@ -45,11 +45,12 @@ def test_candidates_share_their_reads():
 
 
 def test_failed_and_collapsed_candidates_are_reported_and_lose():
-    rows = [[-1.0], [1.0], [19.0], [21.0]]
-    template = GaussianMixture(n_init=1, random_state=0)
-    chosen = fastem.select(template, rows, n_components=[1, 2, 4, 5])
-    assert [row["n_components"] for row in chosen.table_] == [2, 1, 4, 5]
-    collapsed, failed = chosen.table_[2:]
+    rows = np.vstack([X[:60] / 10, [[50, 50]] * 2])
+    chosen = fastem.select(
+        GaussianMixture(n_init=1, random_state=0), rows, n_components=[1, 2, 100]
+    )
+    assert [row["n_components"] for row in chosen.table_] == [1, 2, 100]
+    collapsed, failed = chosen.table_[1:]
     assert collapsed["degenerate"]
     assert collapsed["bic"] < chosen.table_[0]["bic"]
     assert "fewer rows than components" in failed["error"]

@@ -18,7 +18,7 @@ from fastem._families.gaussian.columns import (
     extended,
     sort_by_pattern,
 )
-from fastem._families.gaussian.floors import CONSTANT_VARIANCE
+from fastem._families.gaussian.floors import CONSTANT_VARIANCE, LARGEST
 from fastem._families.gaussian.maximiser import Maximiser
 from fastem._families.gaussian.prior import make_prior
 from fastem._families.gaussian.shapes import halves, spikes
@@ -122,7 +122,9 @@ class GaussianFamily(Family):
     def floors(self) -> Array:
         floors, varying = self.columns.floors, self.columns.varying
         if self.structure.spherical and varying.any():
-            floors = np.full(self.d, floors[varying].min())
+            floors = np.full(
+                self.d, max(floors[varying].min(), (self.columns.largest / LARGEST) ** 2)
+            )
         else:
             floors = np.where(varying, floors, CONSTANT_VARIANCE)
         if self.variance_floor is not None:
