@@ -33,8 +33,13 @@ def per_iteration(fit: Callable[[int], Any], extra: int | None = None) -> tuple[
     """The slope between a fit of one iteration and one of `extra` more; and the short fit."""
     deadline = time.perf_counter() + PATIENCE
     short, result = timed(fit, 1)
-    extra = extra or min(20, math.ceil(PATIENCE / 2 / short))
+    fixed, extra = extra, extra or min(20, math.ceil(PATIENCE / 2 / short))
     long = timed(fit, 1 + extra)[0]
+    if (
+        not fixed and long < 3 * short < PATIENCE
+    ):  # a quick iteration would drown in the set-up's noise
+        extra *= 5
+        long = timed(fit, 1 + extra)[0]
     while time.perf_counter() < deadline or long <= short:
         short = min(short, timed(fit, 1)[0])
         long = min(long, timed(fit, 1 + extra)[0])

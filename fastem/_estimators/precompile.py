@@ -9,6 +9,7 @@ import numpy as np
 from fastem._estimators.mixtures import CategoricalMixture, GaussianMixture, MultinomialMixture
 from fastem._fitting.passes import FLOAT32_ROWS
 from fastem._kernels.levels import add_digits, tally
+from fastem._kernels.tables import WIDEST_BAND
 from fastem._kernels.target import lanes_of
 
 
@@ -23,7 +24,7 @@ def precompile() -> None:
     """Fill the disk cache with every kernel, for this processor. It takes a minute or two.
 
     Kernels vary with the dtype, with the number of columns up to five, and with the number of
-    classes up to four registers of them, so a small fit of each kind is enough.
+    classes up to a few registers of them, so a small fit of each kind is enough.
     """
     rng = np.random.default_rng(0)
     with warnings.catch_warnings(action="ignore"):
@@ -38,7 +39,7 @@ def precompile() -> None:
         for dtype in np.float64, np.float32:  # wide enough to be screened
             _exercise(GaussianMixture(8), rng.normal(size=(FLOAT32_ROWS, 32)).astype(dtype))
         counts = rng.integers(3, size=(FLOAT32_ROWS, 12))
-        for registers in range(1, 5):
+        for registers in range(1, WIDEST_BAND + 1):
             _exercise(MultinomialMixture(registers * lanes_of(np.float64)), counts)
             _exercise(CategoricalMixture(registers * lanes_of(np.float64)), counts)
         for codes in (np.zeros(1, f"int{bits}") for bits in (8, 16, 32, 64)):

@@ -36,6 +36,7 @@ class Cost(NamedTuple):
     operations: float  # for each row
     n_sums: int
     row_bytes: int
+    tile_bytes: int = 8192  # of one column; tables like long tiles, in which their cells recur
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -32,10 +32,9 @@ class Model:
 
     @cached_property
     def cost(self) -> Cost:
-        operations, n_sums, row_bytes = np.sum(
-            [f.cost(self.n_components) for f in self.families], 0
-        )
-        return Cost(operations + 40 * self.n_components + 100, int(n_sums), int(row_bytes))
+        k = self.n_components
+        operations, n_sums, row_bytes, tile_bytes = zip(*(f.cost(k) for f in self.families))
+        return Cost(sum(operations) + 40 * k + 100, sum(n_sums), sum(row_bytes), min(tile_bytes))
 
     @property
     def n_parameters(self) -> int:

@@ -1,5 +1,6 @@
 """Packing several categorical columns into one code, so that one look-up serves them all."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ class Packing:
 
     def __init__(self, n_levels: Array, missing: Array, n_rows: int) -> None:
         self.n_levels, self.missing, self.radices = n_levels, missing, n_levels + missing
-        most = min(256, n_rows // 64)  # a table is rebuilt for each pass, so it must be small
+        most = min(256, math.isqrt(n_rows) // 3)  # tables are rebuilt for each pass and block
         sizes, groups, strides = [1], list[int](), list[int]()
         for radix in self.radices.tolist():
             if groups and sizes[-1] * radix > most:

@@ -32,7 +32,8 @@ class TableMeans(NamedTuple):
 
 
 def logarithm(values: Array) -> Array:
-    return np.log(values, out=np.full_like(values, -np.inf), where=values > 0)
+    with np.errstate(divide="ignore"):
+        return np.log(values)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,8 +87,8 @@ class TableFamily(Family):
     def log_prior(self, params: TableParams) -> Array | float:
         if not (self.alpha or self.prior):
             return 0.0
-        logs = np.log(np.maximum(params.values, np.finfo(float).tiny))  # a start may hold zeros
-        return (self._pseudo_counts(logs.shape[1]) * logs).sum(axis=(1, 2))
+        logs = np.maximum(params.values, np.finfo(float).tiny)  # a start may hold zeros
+        return (self._pseudo_counts(logs.shape[1]) * np.log(logs, out=logs).sum(axis=1)).sum(axis=1)
 
     def merge(self, a: TableMeans, b: TableMeans, share: Array) -> TableMeans:
         return TableMeans(a.means + share[..., None] * (b.means - a.means))

@@ -27,7 +27,6 @@ FLOAT32_ROWS = 16_384
 CALL_OPERATIONS = 4e9
 """For each thread in one kernel call, which Ctrl-C cannot interrupt: about 0.1 s."""
 
-_TILE_BYTES = 2048  # in one column of a tile
 _CALL_BYTES = 16 << 20
 _REPEATS = 5  # each repeat about a better centre gains as many digits as float64 holds
 
@@ -53,7 +52,7 @@ class Evaluation(NamedTuple):
 
 def block_rows(cost: Cost) -> int:
     """Enough to outweigh merging the block's sums. It depends on the model's shape alone."""
-    rows = power_of_two(800 * cost.n_sums / cost.operations, 2048, 1 << 15)
+    rows = power_of_two(1600 * cost.n_sums / cost.operations, 2048, 1 << 15)
     return power_of_two(2 * CALL_OPERATIONS / cost.operations, 256, rows)
 
 
@@ -85,7 +84,7 @@ class Packed:
         )
         alone = len(self.plans) == 1 and batch.labels is None
         return Workspace.holding(
-            min(batch.size, _TILE_BYTES // self.dtype.itemsize),
+            min(batch.size, self.cost.tile_bytes // self.dtype.itemsize),
             self.dtype,
             workers_for(n_tasks, operations, n_threads),
             faint=faint,
@@ -168,7 +167,8 @@ def _sum_partition(
     partition: int,
 ) -> list[Any]:
     trees, unit = [SumTree() for _ in tasks], max(block_rows(task.packed.cost) for task in tasks)
-    for batch in in_multiples(batches, unit, 1 << 21):
+    unit *= n_threads  # a block for each thread, however short the batches are
+    for batch in in_multiples(batches, unit, unit * -(-(1 << 21) // unit)):
         for task, tree in zip(tasks, trees):
             task.add(tree, batch, weight_scale, n_threads)
         if on_rows:

@@ -144,7 +144,7 @@ class Predictor:
 
 
 def _call(packed: Packed, batch: Batch, out: Predictions, n_threads: int) -> Callable[[], None]:
-    space = packed.workspace(batch, 512, n_threads, faint=out.posterior.size > 0)
+    space = packed.workspace(batch, 1024, n_threads, faint=out.posterior.size > 0)
     steps = packed.steps(batch, space, statistics=False)
     return driver.prediction(space, steps, packed.constants, packed.base[0], *out)
 

@@ -21,7 +21,7 @@ from fastem._fitting.encoding import Input
 from fastem._fitting.rows import Meter, Rows, power_of_two
 from fastem._kernels.gaussian.extremes import RUN
 from fastem._sources import Chunk
-from fastem._sources.batch import Batch, by_window, in_multiples
+from fastem._sources.batch import Batch, by_window, coalesced, in_multiples
 from fastem._sources.stream import Stream
 from fastem._types import Array
 
@@ -134,6 +134,10 @@ def _with_levels(family: Family, chunks: Stream[Chunk]) -> Family:
     return family.with_levels(levels_to_model(inventory, family.names), missing, inventory.n_rows)
 
 
+def _kept(batches: Stream[Batch]) -> Stream[Batch]:
+    return batches.transform(partial(coalesced, batches.budget.chunk_bytes // 2)).kept()
+
+
 def _rereadable(data: Input, families: tuple[Family, ...]) -> bool:
     plain = data.weights is None or (
         isinstance(data.weights, np.ndarray) and bool(data.weights.all())
@@ -161,7 +165,7 @@ def prepare(
         families = tuple(_with_levels(family, chunks) for family in families)
     encoder = data.encoder(families)
     batches = chunks.transform(partial(encoder.live_rows, n_components))
-    batches = batches if _rereadable(data, families) else batches.kept()
+    batches = batches if _rereadable(data, families) else _kept(batches)
     row_bytes = 8 * sum(len(f.names) for f in families if f.reads == "numbers") + 8
     rows = Rows(batches, (), 0.0, 0.0, 0.0, False, data.n_threads, meter)
     job = partial(
@@ -218,7 +222,7 @@ def _rearranged(prepared: Prepared, n_components: int, rng: np.random.Generator 
     if change is None:
         return prepared
     window = power_of_two(_WINDOW_BYTES / Model(families, 1).cost.row_bytes, RUN, 1 << 18)
-    stream = rows.stream.transform(partial(by_window, change, window)).kept()
+    stream = _kept(rows.stream.transform(partial(by_window, change, window)))
     if change(sample).size == sample.size:  # only sorted, which the next pass can do as it goes
         return prepared._replace(rows=replace(rows, stream=stream))
     fewer = replace(rows, stream=stream)

@@ -71,7 +71,9 @@ def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: 
     zero, size = zeros(joint, 1, GRAIN), min(job.lanes, stop - start)
     rows = job.rows[worker][: -(-size // width(zero)) * width(zero)]
     for t in range(len(rows)):
-        rows[t] = start + min(t, size - 1)
+        rows[t] = start + t
+    for t in range(size, len(rows)):
+        rows[t] = start
     for k in range(n_components):
         constant = zero + job.constants[model, k]
         for t in range(0, len(rows), width(zero)):
@@ -88,7 +90,9 @@ def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: 
 @leaf
 def _apply_weights_and_labels(job: _Job, tile: Tile) -> None:
     for t in range(len(tile.rows)):
-        tile.weights[0, t] = t < tile.size
+        tile.weights[0, t] = 1.0
+    for t in range(tile.size, len(tile.rows)):
+        tile.weights[0, t] = 0.0
     weights, labels = job.weights[tile.rows[0] :], job.labels[tile.rows[0] :]
     for t in range(min(tile.size, len(weights))):
         tile.weights[0, t] = weights[t] * job.weight_scale

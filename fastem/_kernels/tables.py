@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._kernels.runtime.jit import step
+from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.simd import accumulate, load, load_turned, store, width, zeros
 from fastem._kernels.target import aligned_zeros, extent, lanes_of
 from fastem._kernels.tile import BITS, Steps, Tile, Workspace, frozen
 from fastem._types import Array
 
 _LANES = lanes_of(np.float64)
-_WIDEST_BAND = 4  # registers
+WIDEST_BAND = 5  # registers
 
 
 class Codes(NamedTuple):
@@ -33,25 +33,79 @@ class Counts(NamedTuple):
     values: Array  # float64
 
 
+@leaf
+def _visit(
+    table: Array, cell: int, value: Any, scale: float, band: tuple[int, ...], adding: bool
+) -> Any:
+    """Add the table's cell to `value` or, if `adding`, `value` to the cell."""
+    at = cell * width(value)
+    if adding:
+        accumulate(table, 0, at, value * scale)
+        return value
+    return value + load(table, 0, at, 1, band) * scale
+
+
+@leaf
+def _visit_groups(
+    rows: Codes,
+    first: int,
+    groups: tuple[int, ...],
+    tile: Tile,
+    table: Array,
+    by_row: Array,
+    band: tuple[int, ...],
+    adding: bool,
+) -> None:
+    """A few groups at a time, so that their cells stay in the nearest cache for the whole tile."""
+    codes, offsets = rows.codes[tile.rows[0] :], rows.offsets[first:]
+    for t in range(tile.size):
+        value, row = load(by_row, t, 0, 1, band), codes[t][first:]
+        for g in range(len(groups)):
+            value = _visit(table, offsets[g] + row[g], value, 1.0, band, adding)
+        if not adding:
+            store(by_row, t, 0, value)
+
+
+@leaf
+def _visit_all(
+    codes: Any,
+    counts: Any,
+    tile: Tile,
+    table: Array,
+    by_row: Array,
+    band: tuple[int, ...],
+    adding: bool,
+) -> None:
+    """Visit every cell of every row. A tile's rows are consecutive, and `table` is (1, values)."""
+    if codes is not None:
+        whole = len(codes.offsets) // 4 * 4
+        for first in range(0, whole, 4):
+            _visit_groups(codes, first, (0, 0, 0, 0), tile, table, by_row, band, adding)
+        for first in range(whole, len(codes.offsets)):
+            _visit_groups(codes, first, (0,), tile, table, by_row, band, adding)
+    if counts is not None:
+        starts = counts.starts[tile.rows[0] :]
+        for t in range(tile.size):
+            value = load(by_row, t, 0, 1, band)
+            for e in range(np.uint64(starts[t]), np.uint64(starts[t + 1])):
+                value = _visit(
+                    table, np.int64(counts.cells[e]), value, counts.values[e], band, adding
+                )
+            if not adding:
+                store(by_row, t, 0, value)
+
+
 @step
 def _densities(
     band: tuple[int, ...], tables: Array, codes: Any, counts: Any, turned: Array, tile: Tile
 ) -> None:
     by_row, zero = turned[tile.worker], zeros(tables, 1, band)
-    for b in range(tables.shape[1]):
-        table = tables[tile.model, b]
+    for first in range(0, tile.last, width(zero)):
         for t in range(len(tile.rows)):
-            row, total = np.uint64(tile.rows[t]), zero
-            if codes is not None:
-                for g in range(len(codes.offsets)):
-                    total += load(table, codes.offsets[g] + codes.codes[row, g], 0, 1, band)
-            if counts is not None:
-                for e in range(
-                    np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])
-                ):
-                    total += load(table, counts.cells[e], 0, 1, band) * counts.values[e]
-            store(by_row, t, 0, total)
-        first = b * width(zero)
+            store(by_row, t, 0, zero)
+        _visit_all(
+            codes, counts, tile, tables[tile.model, first // width(zero) :], by_row, band, False
+        )
         for k in range(first, min(first + width(zero), tile.last), _LANES):
             for t in range(0, len(tile.rows), _LANES):
                 accumulate(tile.joint, k, t, load_turned(by_row, None, t, k - first, by_row))
@@ -67,23 +121,13 @@ def _statistics(
         for k in range(first, min(first + size, tile.last), _LANES):
             for t in range(0, tile.size, _LANES):
                 store(by_row, t, k - first, load_turned(tile.joint, None, k, t, by_row))
-        sums = tile.sums[at + first * n_cells :][None]
-        for t in range(tile.size):
-            row, shares = np.uint64(tile.rows[t]), load(by_row, t, 0, 1, band)
-            if codes is not None:
-                for g in range(len(codes.offsets)):
-                    accumulate(sums, 0, (codes.offsets[g] + codes.codes[row, g]) * size, shares)
-            if counts is not None:
-                for e in range(
-                    np.uint64(counts.starts[row]), np.uint64(counts.starts[row + np.uint64(1)])
-                ):
-                    accumulate(sums, 0, np.int64(counts.cells[e]) * size, shares * counts.values[e])
+        _visit_all(codes, counts, tile, tile.sums[at + first * n_cells :][None], by_row, band, True)
 
 
 def _bands(k: int) -> tuple[int, int]:
     """How many bands k components take, and how many registers each has."""
     registers = -(-k // _LANES)
-    n_bands = -(-registers // _WIDEST_BAND)
+    n_bands = -(-registers // WIDEST_BAND)
     return n_bands, -(-registers // n_bands)
 
 
@@ -111,7 +155,8 @@ class TablePlan:
         rows = type(rows)(*map(frozen, rows))
         entries = (rows, None) if isinstance(rows, Codes) else (None, rows)
         turned = aligned_zeros((space.n_workers, space.lanes, self._tables.shape[3]))
-        densities = [space.bind(_densities, self._band, self._tables, *entries, turned)]
+        flat = self._tables.reshape(*self._tables.shape[:2], -1)
+        densities = [space.bind(_densities, self._band, flat, *entries, turned)]
         if at is None:
             return Steps(densities, [])
         return Steps(

@@ -22,6 +22,10 @@ class Ragged:
     def of(cls, matrix: Any) -> Ragged:
         return cls(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.starts.nbytes + 12 * (self.starts[-1] - self.starts[0]))
+
     def matrix(self) -> Any:
         from scipy.sparse import csr_array
 
@@ -85,6 +89,19 @@ def in_multiples(batches: Iterable[Batch], unit: int, most: int) -> Iterator[Bat
             yield batch.pick(slice(first, min(first + most, stop)))
         if stop < batch.size:
             held, n_held = [batch.pick(slice(stop, None)) if stop else batch], batch.size - stop
+    if held:
+        yield concatenate(held)
+
+
+def coalesced(least_bytes: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join small batches, each of which would give threads too little to share."""
+    held, n_bytes = [], 0
+    for batch in batches:
+        held.append(batch)
+        n_bytes += sum(a.nbytes for a in (*batch.parts, *batch[2:]) if a is not None)
+        if n_bytes >= least_bytes:
+            yield concatenate(held)
+            held, n_bytes = [], 0
     if held:
         yield concatenate(held)
 

@@ -86,7 +86,7 @@ class GaussianFamily(Family):
         operations = 8 * d * k if self.structure.diagonal else 2 * d * (d + 3) * k
         if self.structure.pooled:
             operations = min(operations, 2 * d * (d + 3) + 8 * d * k)
-        return Cost(operations * (4 if self.missing else 1) + 8 * d, k * (cells + d), 8 * d)
+        return Cost(operations * (4 if self.missing else 1) + 8 * d, k * (cells + d), 8 * d, 2048)
 
     def plan(
         self, params: GaussianParams, dtype: np.dtype[Any], previous: Any = None
