@@ -17,7 +17,7 @@ def converged_start(case: Real, X: np.ndarray) -> Start:
     if not path.exists():
         from fastem import GaussianMixture
 
-        model = GaussianMixture(case.k, tol=1e-3, max_iter=50, n_init=1, random_state=0).fit(X)
+        model = GaussianMixture(case.k, tol=1e-2, max_iter=30, random_state=0).fit(X)
         np.savez(path, model.weights_, model.means_, model.covariances_)
     with np.load(path) as saved:
         return Start("full", *saved.values())

@@ -43,14 +43,14 @@ def demo(rows: int) -> None:
     _, preparing = _timed_fit(heights[:_WARM_UP_ROWS])
     model, fitting = _timed_fit(heights)
 
-    means, variances = (np.ravel(vars(model)[name]) for name in ("means_", "covariances_"))
+    means, variances = model.means_.ravel(), model.covariances_.ravel()
     found = np.column_stack([model.weights_, means, np.sqrt(variances)])[np.argsort(means)]
     lines = [["", "", "truth", "estimate"]]
     for name, true, estimated in zip(_TRUTH, truth, found):
         for who, what, *values in zip((name, "", ""), ("share", "mean", "sd"), true, estimated):
             lines.append([who, what, *(f"{value:.3f}" for value in values)])
     click.echo(table(lines, left=2))
-    passes = counted(vars(model)["n_passes_"], "pass")
+    passes = counted(model.n_passes_, "pass")
     click.echo(f"\nThe fit took {fitting:.2f} s, in {passes} over the data.")
     click.echo(
         f"Before it, compiling or loading the kernels on a trial fit took {preparing:.2f} s."

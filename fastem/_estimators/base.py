@@ -48,6 +48,19 @@ class BaseMixture(UncertaintyMixin):
     warm_start: Any
     weights_init: Any
 
+    converged_: bool
+    degenerate_: Array
+    feature_names_in_: Array
+    log_likelihood_: float
+    lower_bound_: float
+    lower_bounds_: list[float]
+    n_features_in_: int
+    n_iter_: int
+    n_parameters_: int
+    n_passes_: int
+    n_samples_: float
+    weight_kind_: str | None
+
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` untouched, as scikit-learn requires."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")

@@ -23,6 +23,7 @@ from fastem._fitting.preparation import Prepared
 from fastem._inference import latent_class
 from fastem._inference.criteria import relative_entropy
 from fastem._sources import Table
+from fastem._types import Array
 
 
 class GaussianMixture(BaseMixture):
@@ -36,6 +37,11 @@ class GaussianMixture(BaseMixture):
     >>> GaussianMixture(2, random_state=0).fit(heights).means_.round(1).ravel()
     array([181., 161.])
     """
+
+    means_: Array
+    covariances_: Array
+    precisions_: Array
+    precisions_cholesky_: Array
 
     def __init__(
         self,
@@ -75,6 +81,13 @@ class CategoricalMixture(BaseMixture):
     Fitting sets `weights_`, and `categories_` and `probabilities_` with one entry for each column.
     It also sets `g_squared_`, `degrees_of_freedom_`, `relative_entropy_` and `identified_`.
     """
+
+    categories_: list[Array]
+    probabilities_: list[Array]
+    g_squared_: float
+    degrees_of_freedom_: int
+    relative_entropy_: float
+    identified_: bool
 
     def __init__(
         self,
@@ -138,6 +151,9 @@ class MultinomialMixture(BaseMixture):
     Fitting sets `weights_` and `probabilities_`. Scores include the multinomial coefficient.
     """
 
+    probabilities_: Array
+    n_trials_: int
+
     def __init__(
         self,
         n_components: int = 1,
@@ -180,6 +196,15 @@ class Mixture(BaseMixture):
     that is present, `rates_` for Poisson columns, and `columns_`, each kind's positions among the
     features.
     """
+
+    means_: Array
+    covariances_: Array
+    precisions_: Array
+    precisions_cholesky_: Array
+    categories_: list[Array]
+    probabilities_: list[Array]
+    rates_: Array
+    columns_: dict[str, list[int]]
 
     def __init__(
         self,

@@ -87,6 +87,12 @@ def _grid(estimator: BaseMixture, choices: Mapping[str, Any]) -> list[dict[str, 
     return [dict(zip(lists, values)) for values in itertools.product(*lists.values())]
 
 
+def _fitness_to_lead(candidate: _Candidate) -> tuple[bool, int]:
+    """One candidate reads the data for all: the smallest of those that need to learn the most."""
+    model = candidate.job.model
+    return not getattr(model.families[0], "wants_covariance", False), model.n_components
+
+
 def _failure(arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
     blank = dict.fromkeys(_MEASURES, math.nan)
     return (
@@ -156,7 +162,7 @@ def select(
     everyone = [
         _Candidate(a, e, e._job(table, sample_weight, None)) for a, e in zip(grid, estimators)
     ]
-    lead = min(everyone, key=lambda candidate: candidate.job.model.n_components)
+    lead = min(everyone, key=_fitness_to_lead)
     journal, meter = lead.estimator._journal(lead.job, grid), Meter()
     rng = lead.estimator._generator(journal)
     with within_range(), watching(estimator.verbose, estimator.verbose_interval, meter) as watch:

@@ -59,15 +59,12 @@ def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
     params, stats, objective = state.online
     count = float(stats.counts.sum())
     history = (*state.history[-999:], objective)
+    kind = "frequency" if state.scale == 1 else "sampling"
     fit = Fit(state.model, params, False, list(history), objective, objective)
     return estimator._parameter_attributes(fit, job.layout) | {
         "log_likelihood_": objective * count,
         "n_samples_": count,
-        "weight_kind_": None
-        if job.data.weights is None
-        else "frequency"
-        if state.scale == 1
-        else "sampling",
+        "weight_kind_": None if job.data.weights is None else kind,
         "n_passes_": 1,
         "_stream": state._replace(history=history),
     }

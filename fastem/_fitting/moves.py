@@ -62,7 +62,8 @@ class Neighbourhood:
         return [Stats(parents.counts / 2, half) for half in zip(*pairs)]
 
     def _merged(self, stats: Stats, odds: Array) -> tuple[Stats, Array, Array]:
-        """Join a component drawn by `odds` to a near one. Also says which is free, and which near."""
+        """Join a component drawn by `odds` to a near one. Also says which is free, and which
+        near."""
         free = self._draw(odds)
         overlap = (np.einsum("in,ik->nk", self._posterior[:, free], self._posterior) + 1e-300) * (
             odds > 0
@@ -107,7 +108,8 @@ class Neighbourhood:
         return self._sample.model.maximise(self._placed(*self._freed(n)), None)
 
     def _probe(self) -> tuple[Stats, Array]:
-        """Split every component at once. Returns the fitted halves, and the rank of each one's gain."""
+        """Split every component at once. Returns the fitted halves, and the rank of each one's
+        gain."""
         doubled = self._sample._replace(model=replace(self._sample.model, n_components=2 * self._k))
         stats = tree_map(lambda a, b: np.concatenate([a, b], axis=1), *self._halves(self._stats))
         for _ in range(PROBE_STEPS):

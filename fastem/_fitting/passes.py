@@ -16,6 +16,7 @@ from fastem._fitting.rows import Rows, power_of_two
 from fastem._kernels import driver
 from fastem._kernels.merging import SumTree
 from fastem._kernels.runtime.threads import workers_for
+from fastem._kernels.target import round_up
 from fastem._kernels.tile import BITS, Steps, Workspace
 from fastem._sources.batch import Batch, in_multiples
 from fastem._types import Array
@@ -112,7 +113,8 @@ class _Task(NamedTuple):
     def add(self, tree: SumTree, batch: Batch, weight_scale: float, n_threads: int) -> None:
         packed, block = self.packed, block_rows(self.packed.cost)
         n_models = len(packed.constants)
-        n_sums = packed.starts[-1 if self.query.statistics else 0]
+        # Threads work on neighbouring blocks, whose sums must share no cache line.
+        n_sums = round_up(packed.starts[-1 if self.query.statistics else 0], 16)
         by_time = CALL_OPERATIONS * n_threads / (packed.cost.operations * block * n_models)
         n_blocks = power_of_two(min(by_time, _CALL_BYTES / (8 * n_sums * n_models)), 1, 1 << 16)
         call_rows = block * n_threads * -(-n_blocks // n_threads)

@@ -66,7 +66,8 @@ class Weighing(NamedTuple):
             )
         if self.least < 1e-200 * self.weight:
             raise ValueError(
-                f"sample_weight holds {self.least:.3g} but sums to {self.weight:.3g}, so that row's "
+                f"sample_weight holds {self.least:.3g} but sums to {self.weight:.3g}, so that "
+                "row's "
                 "share would underflow. Set such weights to 0."
             )
         return self.weight if self.kind(asked) == "frequency" else self.n_rows
@@ -186,7 +187,8 @@ def prepare(
         meter,
     )
     sample = _draw(rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng)
-    head = sample.pick(slice(_CALIBRATION_ROWS))
+    wide = row_bytes > 512 and getattr(families[0], "prior", None) is None  # sorting would be slow
+    head = sample.pick(slice(max(256, _WINDOW_BYTES // row_bytes) if wide else _CALIBRATION_ROWS))
     try:
         families = tuple(
             family.calibrated(facts, rows.size, part, head.row_weights())

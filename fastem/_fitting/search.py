@@ -52,7 +52,7 @@ class Search:
     ) -> None:
         self._model, self._data, self._rng = model, data, rng
         self._budget, self._spent = effort * _budget(model, data.rows.size), 0
-        self._unanimous = False  # whether many entrants in the last race tied for first
+        self._unanimous = False  # whether all or many entrants in the last race tied for first
         size = max(
             np.clip(self._budget / 2500, 2048, 4096),
             3 * model.n_parameters,
@@ -96,7 +96,8 @@ class Search:
         one, and then the search goes on well past its budget.
         """
         noise = self._model.n_parameters / self._model.n_components / self.sample.rows.size
-        idle, gain = int(self._unanimous), np.inf
+        # Starts that agree have probably found the best, so look further only if that is cheap.
+        idle, gain = self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2), np.inf
         while idle < 2 and self._spent < (6 if gain > noise else 0.7) * self._budget:
             before = pool.objective[0]
             pool = self._challenged(pool, self._moves(pool))
@@ -122,7 +123,7 @@ class Search:
         """Climb a little, drop the worse two thirds, and repeat."""
         fits = self._climb(starts, _LEG)
         tied = np.abs(fits.objective - fits.objective[0]) < self._tie
-        self._unanimous = bool(tied.sum() > 8)
+        self._unanimous = bool(tied.sum() >= min(9, len(tied)))
         while len(fits.objective) > keep and not fits.converged.all():
             n = max(keep, len(fits.objective) // 3)
             fits = self._climb(take(fits, slice(n)), _LEG if n > keep else _LONG_LEG)

@@ -68,7 +68,8 @@ class Workspace(NamedTuple):
         faint: bool = False,
         may_screen: bool = False,
     ) -> "Workspace":
-        """Responsibilities that are lost in rounding count as zero, unless `faint` ones are wanted."""
+        """Responsibilities that are lost in rounding count as zero, unless `faint` ones are
+        wanted."""
         cutoff = (_SMALLEST if faint else _NEGLIGIBLE)[dtype.itemsize]
         return cls(dtype, n_workers, round_up(n_rows, GRAIN * lanes_of(dtype)), cutoff, may_screen)
 

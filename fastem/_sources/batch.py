@@ -62,14 +62,25 @@ def _join(pieces: Sequence[Any]) -> Any:
         from scipy.sparse import vstack
 
         return Ragged.of(vstack([piece.matrix() for piece in pieces], format="csr"))
-    return None if pieces[0] is None else np.concatenate(pieces)
+    return np.concatenate(pieces)
+
+
+def _join_optional(
+    pieces: Sequence[Array | None], sizes: Sequence[int], default: float
+) -> Array | None:
+    if all(piece is None for piece in pieces):
+        return None
+    return np.concatenate([np.full(n, default) if p is None else p for p, n in zip(pieces, sizes)])
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     sizes, parts, *rest = zip(*batches)
-    return Batch(sum(sizes), tuple(map(_join, zip(*parts))), *map(_join, rest))
+    optional = (
+        _join_optional(field, sizes, default) for field, default in zip(rest, (1.0, -1, 0.0))
+    )
+    return Batch(sum(sizes), tuple(map(_join, zip(*parts))), *optional)
 
 
 def in_multiples(batches: Iterable[Batch], unit: int, most: int) -> Iterator[Batch]:

@@ -76,3 +76,9 @@ def test_a_bad_chunk_changes_nothing():
     with pytest.raises(ValueError, match=r"row 1, column 0.*inf"):
         model.partial_fit([[0, 0], [np.inf, 0]])
     assert pickle.dumps(model) == before
+
+
+def test_only_some_chunks_have_weights():
+    model = GaussianMixture(1).partial_fit([[0.0], [4.0]])
+    model.partial_fit([[0.0], [4.0]], sample_weight=[5, 1])
+    assert (model.means_.item(), model.covariances_.item()) == pytest.approx((1, 3))

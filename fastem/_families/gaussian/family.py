@@ -52,8 +52,9 @@ class GaussianFamily(Family):
         return len(self.names)
 
     @property
-    def _wants_covariance(self) -> bool:
-        return self.d <= 64 or (self.prior is not None and not self.structure.diagonal)
+    def wants_covariance(self) -> bool:
+        """Only for a prior: the product wakes BLAS's threads, which then spin against ours."""
+        return self.prior is not None and not self.structure.diagonal
 
     def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Any, None]:
         return chunk.numbers, None
@@ -62,14 +63,14 @@ class GaussianFamily(Family):
         return extremes(part, n_threads)
 
     def calibrated(self, survey: Array, n_rows: int, sample: Array, weights: Array) -> Self:
-        columns = describe(survey, n_rows, sample, weights, self.names, self._wants_covariance)
+        columns = describe(survey, n_rows, sample, weights, self.names, self.wants_covariance)
         return replace(self, columns=columns, missing=bool(survey[3].any()))
 
     def adapted(self, survey: Array, part: Array, batch: Batch) -> Self:
         columns = self.columns
         if columns is None or not columns.cover(survey):
             columns = extended(
-                columns, survey, part, batch.row_weights(), self.names, self._wants_covariance
+                columns, survey, part, batch.row_weights(), self.names, self.wants_covariance
             )
         check_range(survey)
         return replace(self, columns=columns, missing=bool(survey[3].any()))

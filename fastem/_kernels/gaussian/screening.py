@@ -1,9 +1,9 @@
 """Skipping the densities that cannot matter, for many columns and components.
 
-Whitened columns only ever lower a density, and the first ones are the cheapest. So columns are taken
-in stages, and after each, a pair of row and component goes on only if it is still within the cutoff
-of a density that the row is known to reach. The rest would have had a responsibility of exactly
-zero, so results are the same to the bit with or without this.
+Whitened columns only ever lower a density, and the first ones are the cheapest. So columns are
+taken in stages, and after each, a pair of row and component goes on only if it is still within the
+cutoff of a density that the row is known to reach. The rest would have had a responsibility of
+exactly zero, so results are the same to the bit with or without this.
 """
 
 from collections.abc import Sequence
@@ -116,8 +116,8 @@ def densities(s: Screen, tile: Tile) -> None:
 def bind(
     space: Workspace, strip: tuple[int, ...], bias: Array, pauses: Array, steps: Sequence[Closure]
 ) -> Closure:
-    """The first two `steps` work on a whole tile: on all its columns, and on the first stage's. Each
-    later pair loads a piece of chosen rows, and works on one more stage of their columns."""
+    """The first two `steps` work on a whole tile: on all its columns, and on the first stage's.
+    Each later pair loads a piece of chosen rows, and works on one more stage of their columns."""
     stages = np.array([closure.address for closure in steps]).reshape(-1, 2)
     notes, joint = space.scratch(N_NOTES), space.scratch(bias.shape[1])
     lanes, rows = space.indices(), space.indices()
