@@ -255,7 +255,7 @@ class BaseMixture(UncertaintyMixin):
             components = ", ".join(map(str, np.flatnonzero(attributes["degenerate_"])))
             warn(
                 f"Degenerate component {components}: it is narrower than the data can show, "
-                "because its rows share a value or lie in a plane. Its variance is held at a floor."
+                "as its rows share a value or lie in a plane. Its variance is held at a floor."
             )
         if not fit.converged:
             warn(

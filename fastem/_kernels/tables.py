@@ -121,7 +121,9 @@ def _statistics(
         for k in range(first, min(first + size, tile.last), _LANES):
             for t in range(0, tile.size, _LANES):
                 store(by_row, t, k - first, load_turned(tile.joint, None, k, t, by_row))
-        _visit_all(codes, counts, tile, tile.sums[at + first * n_cells :][None], by_row, band, True)
+        _visit_all(
+            codes, counts, tile, tile.sums[at + first * n_cells :][None, :], by_row, band, True
+        )
 
 
 def _bands(k: int) -> tuple[int, int]:
