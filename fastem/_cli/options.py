@@ -51,7 +51,7 @@ def json_or_word(text: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         if text.lstrip().startswith(("[", "{")):
-            raise ValueError(f"{text} is not JSON: {error.msg}.") from None
+            raise click.BadParameter(f"{text} is not JSON: {error.msg}.") from None
         return text
 
 
@@ -61,7 +61,9 @@ def component_counts(text: str) -> list[int]:
     for piece in text.split(","):
         ends = [int(end) if end.strip().isdecimal() else 0 for end in piece.split(":")]
         if len(ends) > 2 or not 1 <= ends[0] <= ends[-1] < ends[0] + 10_000:
-            raise ValueError(f"{text} is not a count such as 3, a range such as 1:9, or a list.")
+            raise click.BadParameter(
+                f"{text} is not a count such as 3, a range such as 1:9, or a list."
+            )
         counts += range(ends[0], ends[-1] + 1)
     return sorted(set(counts))
 

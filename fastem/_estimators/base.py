@@ -259,7 +259,7 @@ class BaseMixture(UncertaintyMixin):
             )
         if not fit.converged:
             warn(
-                f"The fit did not converge in {len(fit.history)} iterations. Raise max_iter or tol.",
+                f"The fit did not converge in {len(fit.history)} iterations. Raise max_iter.",
                 ConvergenceWarning,
             )
 
