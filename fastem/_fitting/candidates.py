@@ -10,7 +10,7 @@ import numpy as np
 from fastem._families.model import Model, Params
 from fastem._families.trees import take
 from fastem._fitting.em import Fits, Run, step_together
-from fastem._fitting.fit import Settings, finish_search, new_run
+from fastem._fitting.fit import Settings, finish_searches, new_run
 from fastem._fitting.moves import Neighbourhood
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rows import Rows
@@ -48,7 +48,7 @@ def search_together(
             settings[i].init_params, _borrowed(search, found.get((kinds[i], k - 1)), rng)
         )
         searches[i], found[kinds[i], k] = (search, pool), take(pool.params, slice(1))
-    starts = [finish_search(*searches[i], model, data, rng) for i, model in enumerate(models)]
+    starts = finish_searches([searches[i] for i in range(len(models))], data, rng)
     return [new_run(*group) for group in zip(models, starts, [data.rows] * len(models), settings)]
 
 

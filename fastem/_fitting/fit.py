@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,13 +96,16 @@ def searches(data: Prepared, settings: Settings, given: Given) -> bool:
     return settings.n_init is None and not given.any and data.sample.labels is None
 
 
-def finish_search(
-    search: Search, pool: Fits, model: Model, data: Prepared, rng: np.random.Generator
-) -> Fits:
-    best = search.refine(pool)
-    if model.n_components > 1 and search.explored < data.rows.size:
-        return with_distant_clusters(model, data, best, rng)
-    return best
+def finish_searches(
+    explored: Sequence[tuple[Search, Fits]], data: Prepared, rng: np.random.Generator
+) -> list[Fits]:
+    """Each search's start for all the rows."""
+    best = {search: search.refine(pool) for search, pool in explored}
+    partial = [s for s in best if s.model.n_components > 1 and s.explored < data.rows.size]
+    models, fits = [s.model for s in partial], [best[s] for s in partial]
+    return list(
+        (best | dict(zip(partial, with_distant_clusters(models, fits, data, rng)))).values()
+    )
 
 
 def new_run(model: Model, start: Params | Fits, rows: Rows, settings: Settings) -> Run:
@@ -126,7 +129,7 @@ def begin(
     if not searches(data, settings, given) or model.n_components == 1:
         return new_run(model, _plain_starts(model, data, settings, given, rng), data.rows, settings)
     search = Search(model, data, rng)
-    best = finish_search(search, search.explore(settings.init_params), model, data, rng)
+    (best,) = finish_searches([(search, search.explore(settings.init_params))], data, rng)
     return new_run(model, best, data.rows, settings)
 
 

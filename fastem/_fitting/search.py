@@ -50,7 +50,7 @@ class Search:
     def __init__(
         self, model: Model, data: Prepared, rng: np.random.Generator, effort: float = 1.0
     ) -> None:
-        self._model, self._data, self._rng = model, data, rng
+        self.model, self._data, self._rng = model, data, rng
         self._budget, self._spent = effort * _budget(model, data.rows.size), 0
         self._unanimous = False  # whether all or many entrants in the last race tied for first
         size = max(
@@ -63,7 +63,7 @@ class Search:
 
     def explore(self, init_params: str, borrowed: Sequence[Params] = ()) -> Fits:
         """The best few optima on the first sample."""
-        k = self._model.n_components
+        k = self.model.n_components
         kinds = start_kinds(init_params, self._affordable(0.3, 2, 36) if k > 1 else 1)
         starts = join([draw_starts(self.sample, kinds, self._rng), *borrowed])
         pool = self._best(self._race(starts, self._affordable(0.02, 1, _POOL)))
@@ -80,9 +80,7 @@ class Search:
     def _repaired(self, pool: Fits) -> Fits:
         """Even over budget, try to replace the best fit's collapsed components."""
         for _ in range(2):
-            (collapsed,) = self._model.collapsed(
-                take(pool.params, slice(1)), self.sample.rows.count
-            )
+            (collapsed,) = self.model.collapsed(take(pool.params, slice(1)), self.sample.rows.count)
             if collapsed.all() or not collapsed.any():
                 break
             n, components = self._affordable(0.06, 1, 6), np.flatnonzero(collapsed)
@@ -95,7 +93,7 @@ class Search:
         A gain beyond what one component could win from noise shows that the optimum was a poor
         one, and then the search goes on well past its budget.
         """
-        noise = self._model.n_parameters / self._model.n_components / self.sample.rows.size
+        noise = self.model.n_parameters / self.model.n_components / self.sample.rows.size
         # Starts that agree have probably found the best, so look further only if that is cheap.
         idle, gain = self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2), np.inf
         while idle < 2 and self._spent < (6 if gain > noise else 0.7) * self._budget:
@@ -107,7 +105,7 @@ class Search:
 
     def _moves(self, pool: Fits) -> Params:
         neighbours, n = self._neighbours(pool), self._affordable(0.06, 2, 18)
-        if self._model.n_components < _GUIDED_FROM:
+        if self.model.n_components < _GUIDED_FROM:
             return neighbours.moved(n)
         self._spent += 2 * PROBE_STEPS * self.sample.rows.size
         guided = neighbours.guided(n - n // 3)
@@ -142,14 +140,14 @@ class Search:
         return take(fits, ranking(model, fits, rows.count))
 
     def _best(self, pool: Fits) -> Fits:
-        pool = take(pool, ranking(self._model, pool, self.sample.rows.count))
+        pool = take(pool, ranking(self.model, pool, self.sample.rows.count))
         repeats = np.append(False, np.abs(np.diff(pool.objective)) <= self._tie)
         return take(pool, np.flatnonzero(~repeats)[:_POOL])
 
     def _sample(self, size: int) -> Sample:
         batch = self._data.sample
         batch = batch.pick(slice(size)) if size < batch.size / 2 else batch
-        return Sample.of(self._model, batch, self._data.rows)
+        return Sample.of(self.model, batch, self._data.rows)
 
     def _affordable(self, share: float, least: int, most: int) -> int:
         """How many entrants a `share` of the budget pays for."""

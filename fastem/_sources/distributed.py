@@ -42,6 +42,12 @@ def _task(function: Callable[..., Any], index: int | None, *arguments: Any) -> A
     return dask.delayed(_Sealed(function), name="fastem", pure=False)(index, *arguments)
 
 
+def _compute(*tasks: Any) -> Any:
+    """The user's own graph may run in this thread, and must not inherit a fit's strict errors."""
+    with np.errstate(all="warn", under="ignore"):
+        return dask.compute(*tasks)
+
+
 def _has_client() -> bool:
     return type(getattr(dask.base.get_scheduler(), "__self__", None)).__name__ == "Client"
 
@@ -89,7 +95,7 @@ class DaskStream(Stream[T]):
         while len(level) > _FAN_IN:
             groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
             level = [_task(partial(_reduce, merge), None, *group) for group in groups]
-        return _reduce(merge, *dask.compute(*level))
+        return _reduce(merge, *_compute(*level))
 
     def stack(self, job: Callable[[T], Array], like: Callable[[], Array]) -> Any:
         empty = like()
@@ -101,7 +107,7 @@ class DaskStream(Stream[T]):
     def __iter__(self) -> Iterator[T]:
         tasks = self._each(lambda items, _: list(items))
         for first in range(0, len(tasks), _FAN_IN):
-            for items in dask.compute(*tasks[first : first + _FAN_IN]):
+            for items in _compute(*tasks[first : first + _FAN_IN]):
                 yield from items
 
 
@@ -151,7 +157,7 @@ class DaskTable(Table):
 
     @cached_property
     def _lengths(self) -> tuple[int, ...]:
-        return dask.compute(*(dask.delayed(len)(part) for part in self._parts))
+        return _compute(*(dask.delayed(len)(part) for part in self._parts))
 
     def _aligned(self, values: Any, argument: str) -> list[Any]:
         """A column's position, or one value for each row, cut as the partitions are."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -48,6 +49,7 @@ class ChunkedTable(BlockTable):
 
     def __init__(self, function: Callable[[], Iterable[Data]], once: bool = False) -> None:
         self._function, self._once = function, once
+        self._errors: Any = np.geterr()
         blocks = self._call()
         first = next(blocks, None)
         if first is None:
@@ -58,13 +60,15 @@ class ChunkedTable(BlockTable):
         check_shape((first.size, first.n_columns), "the first chunk")
 
     def _call(self) -> Iterator[Block]:
-        chunks = self._function()
+        as_called = np.errstate(**self._errors)  # the user's code keeps the user's settings
+        chunks = as_called(self._function)()
         if hasattr(chunks, "shape") or isinstance(chunks, str) or not isinstance(chunks, Iterable):
             raise TypeError(
                 "A function given as data must return an iterator of chunks, "
                 f"not {type(chunks).__name__}."
             )
-        for chunk in chunks:
+        following, end = as_called(partial(next, iter(chunks))), object()
+        while (chunk := following(end)) is not end:
             if isinstance(chunk, list | tuple | np.ndarray) and np.shape(chunk[:1])[0] == 0:
                 continue
             block = to_block(chunk, stable=False)

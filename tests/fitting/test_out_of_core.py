@@ -176,3 +176,11 @@ def test_spilled_rows_leave_no_file_behind(tmp_path, monkeypatch, after_passes):
     case.stepped(3, memory_limit="3MB").fit(lambda: iter(pieces(X)))
     assert listings == [[]]
     assert psutil.Process().num_fds() == n_open
+
+
+def test_a_chunk_function_keeps_its_own_floating_point_settings():
+    def chunks():
+        yield np.log([[1.0], [np.e], [-1.0]])  # the last is NaN, and so missing
+
+    with np.errstate(invalid="ignore"):
+        assert fastem.GaussianMixture().fit(chunks).means_.item() == pytest.approx(0.5, abs=1e-6)
