@@ -78,13 +78,26 @@ class Search:
         return take(pool, slice(1))
 
     def _repaired(self, pool: Fits) -> Fits:
-        """Even over budget, try to replace the best fit's collapsed components."""
-        for _ in range(2):
-            (collapsed,) = self.model.collapsed(take(pool.params, slice(1)), self.sample.rows.count)
-            if collapsed.all() or not collapsed.any():
+        """Even over budget, replace the best fit's collapsed components, for as long as that helps.
+
+        Those that are hardly larger are on their way to collapse, so they go too.
+        """
+        for _ in range(4):
+            best, before = take(pool.params, slice(1)), pool.objective[0]
+            (collapsed,), (weights,) = (
+                self.model.collapsed(best, self.sample.rows.count),
+                best.weights,
+            )
+            frail = weights <= 3 * weights.max(where=collapsed, initial=0)
+            frail = frail if 2 * frail.sum() <= len(frail) else collapsed
+            if frail.all() or not collapsed.any():
                 break
-            n, components = self._affordable(0.06, 1, 6), np.flatnonzero(collapsed)
-            pool = self._challenged(pool, self._neighbours(pool).repaired(n, components))
+            starts = self._neighbours(pool).repaired(
+                self._affordable(0.06, 1, 6), np.flatnonzero(frail)
+            )
+            pool = self._challenged(pool, starts)
+            if pool.objective[0] == before:
+                break
         return pool
 
     def _improved(self, pool: Fits) -> Fits:
