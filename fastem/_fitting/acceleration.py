@@ -158,6 +158,8 @@ class Accelerated(Run):
         gradient = state.point[:, GRADIENT]
         foreseen = np.abs(_dot(gradient, direction)) / 2
         state.outlook[:, -1] = np.maximum(state.outlook[:, -1], foreseen)
+        informed = (state.n_steps == 0) & (self._memory.n_secants >= _STEADY)
+        state.outlook[informed] = foreseen[informed, None]  # secants from a sample need no trial
         # A rising estimate means that the run is leaving a saddle, however small it still is.
         falling = state.outlook[:, -1] <= state.outlook[:, -2]
         by_secants = np.where(falling, _MARGIN * state.outlook.max(axis=1), np.inf)

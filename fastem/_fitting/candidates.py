@@ -35,15 +35,11 @@ def search_together(
     settings: Sequence[Settings],
     rng: np.random.Generator,
 ) -> list[Run]:
-    """Search in order of size, so that each model can borrow from its smaller kin of the same kind.
-
-    The more candidates there are, the less each gets of the usual budget.
-    """
+    """Search in order of size, so that each model can borrow from its smaller kin of the same kind."""
     searches: dict[int, tuple[Search, Fits]] = {}
     found: dict[tuple[object, int], Params] = {}
-    effort = min(1.0, 3 / len(models) ** 0.75)
     for i in np.argsort([model.n_components for model in models], kind="stable"):
-        search, k = Search(models[i], data, rng, effort), models[i].n_components
+        search, k = Search(models[i], data, rng, len(models)), models[i].n_components
         pool = search.explore(
             settings[i].init_params, _borrowed(search, found.get((kinds[i], k - 1)), rng)
         )

@@ -37,21 +37,24 @@ def ranking(model: Model, fits: Fits, count: float) -> Array:
     )
 
 
-def _budget(model: Model, n_rows: int) -> float:
-    """In rows evaluated: 30 passes, but about 0.05 s at least and, on huge data, a few seconds."""
+def _budget(model: Model, n_rows: int, n_rivals: int) -> float:
+    """In rows evaluated: 30 passes, but about 0.05 s at least and, on huge data, a few seconds.
+
+    Candidates in a selection split the passes, and help each other with starts.
+    """
     operations = model.cost.operations
-    most = 6e10 / operations + 2 * n_rows
-    return max(min(30 * n_rows, most), min(2e9 / operations, 3000 * n_rows))
+    passes = min(30 * n_rows, 6e10 / operations + 2 * n_rows) * min(1, 1.5 / n_rivals)
+    return max(passes, min(2e9 / operations, 3000 * n_rows) * min(1, 3 / n_rivals**0.75))
 
 
 class Search:
     """The work is budgeted in operations, not seconds, so that a seed fixes the result."""
 
     def __init__(
-        self, model: Model, data: Prepared, rng: np.random.Generator, effort: float = 1.0
+        self, model: Model, data: Prepared, rng: np.random.Generator, n_rivals: int = 1
     ) -> None:
         self.model, self._data, self._rng = model, data, rng
-        self._budget, self._spent = effort * _budget(model, data.rows.size), 0
+        self._budget, self._spent = _budget(model, data.rows.size, n_rivals), 0
         self._unanimous = False  # whether all or many entrants in the last race tied for first
         size = max(
             np.clip(self._budget / 2500, 2048, 4096),
@@ -106,10 +109,9 @@ class Search:
         A gain beyond what one component could win from noise shows that the optimum was a poor
         one, and then the search goes on well past its budget.
         """
-        noise = self.model.n_parameters / self.model.n_components / self.sample.rows.size
         # Starts that agree have probably found the best, so look further only if that is cheap.
         idle, gain = self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2), np.inf
-        while idle < 2 and self._spent < (6 if gain > noise else 0.7) * self._budget:
+        while idle < 2 and self._spent < (6 if gain > self._luck else 0.7) * self._budget:
             before = pool.objective[0]
             pool = self._challenged(pool, self._moves(pool))
             gain = pool.objective[0] - before
@@ -145,7 +147,8 @@ class Search:
         params, memory = (start.params, start.memory) if isinstance(start, Fits) else (start, None)
         model, _, rows = self.sample
         noise = model.n_parameters * (1 / rows.size - 1 / self._data.rows.size)
-        run = Accelerated(model, params, rows, max(0.05 * noise, self._tie, 3e-5), steps, memory)
+        tol = max(0.05 * noise, self._tie, 3e-5)
+        run = Accelerated(model, params, rows, tol, steps, memory)
         run_em(rows, [run])
         self._spent += run.n_evaluations * rows.size
         fits = run.result()
@@ -165,6 +168,11 @@ class Search:
     def _affordable(self, share: float, least: int, most: int) -> int:
         """How many entrants a `share` of the budget pays for."""
         return int(np.clip(share * self._budget / (_RUN * self.sample.rows.size), least, most))
+
+    @property
+    def _luck(self) -> float:
+        """What one more component could gain, for each row, by fitting noise."""
+        return self.model.n_parameters / self.model.n_components / self.sample.rows.size
 
     @property
     def _tie(self) -> float:

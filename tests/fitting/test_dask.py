@@ -123,3 +123,4 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
     with dask.config.set(scheduler=client):
         assert_close(case.stepped(5).fit(partitioned(case.X)), local, 1e-9)
     assert killed
+    client.wait_for_workers(2, timeout=120)  # closing the cluster during the restart can hang
