@@ -35,7 +35,7 @@ def search_together(
     settings: Sequence[Settings],
     rng: np.random.Generator,
 ) -> list[Run]:
-    """Search in order of size, so that each model can borrow from its smaller kin of the same kind."""
+    """Search in order of size, so that each model can borrow from a smaller one of its kind."""
     searches: dict[int, tuple[Search, Fits]] = {}
     found: dict[tuple[object, int], Params] = {}
     for i in np.argsort([model.n_components for model in models], kind="stable"):
