@@ -119,8 +119,9 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
             os.kill(killed[0], signal.SIGKILL)
         return maximise(*arguments)
 
+    for nanny in client.cluster.workers.values():
+        nanny.close_gracefully()  # the worker stays dead, so no restart races the teardown
     monkeypatch.setattr(Model, "maximise", kill_the_busiest_worker)
     with dask.config.set(scheduler=client):
         assert_close(case.stepped(5).fit(partitioned(case.X)), local, 1e-9)
     assert killed
-    client.wait_for_workers(2, timeout=120)  # closing the cluster during the restart can hang
