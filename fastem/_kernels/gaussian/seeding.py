@@ -9,6 +9,7 @@ from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._types import Array
 
 _WEIGHTS, _NEAREST, _TRIAL = range(3)
+_CALL_CELLS = 200_000_000  # read in one kernel call, so that Ctrl-C gets its turn
 
 
 @leaf
@@ -38,13 +39,13 @@ def _draw(masses: Array, quantile: float) -> int:
 
 @step
 def _choose(
-    x: Array, draws: Array, seeds: Array, scratch: Array, counter: Array, worker: int
-) -> None:
-    work, start = scratch[worker], claim(counter)
+    x: Array, draws: Array, seeds: Array, first: int, last: int, scratch: Array,
+    counter: Array, worker: int,
+) -> None:  # fmt: skip
+    start = claim(counter)
     while start < len(seeds):
-        for t in range(x.shape[1]):
-            work[_NEAREST, t] = np.inf
-        for k in range(1, seeds.shape[1]):
+        work = scratch[start]
+        for k in range(first, last):
             mass, least = _potential(x, seeds[start, k - 1], work, np.int64(_NEAREST)), np.inf
             for quantile in draws[start, k]:
                 row = _draw(work[_NEAREST], quantile * mass)
@@ -59,6 +60,8 @@ def spread_seeds(points: Array, weights: Array, seeds: Array, draws: Array, n_th
     n, d = points.shape
     workers = workers_for(len(seeds), draws.size * points.size, n_threads)
     x = aligned_zeros((d, round_up(n, lanes_of(np.float64))))
-    scratch = aligned_zeros((workers, 3, x.shape[1]))
-    x[:, :n], scratch[:, _WEIGHTS, :n] = points.T, weights
-    launch(_choose, (x, draws, seeds, scratch), workers)
+    scratch = aligned_zeros((len(seeds), 3, x.shape[1]))
+    x[:, :n], scratch[:, _WEIGHTS, :n], scratch[:, _NEAREST] = points.T, weights, np.inf
+    k, per_call = seeds.shape[1], max(1, _CALL_CELLS // (draws[:, 0].size * points.size))
+    for first in range(1, k, per_call):
+        launch(_choose, (x, draws, seeds, first, min(first + per_call, k), scratch), workers)
