@@ -178,9 +178,7 @@ class BaseMixture(UncertaintyMixin):
         self, job: Job, rng: np.random.Generator | None, meter: Meter, warm: bool = False
     ) -> tuple[Model, Prepared]:
         k, budget = job.model.n_components, job.data.budget
-        check_size(
-            tuple(f for f in job.model.families if not isinstance(f, CategoricalFamily)), k, budget
-        )
+        check_size(job.model.families, k, budget)
         known = self._restored().model.families if warm else job.model.families
         families = tuple(
             replace(family, levels=old.levels) if isinstance(family, CategoricalFamily) else family  # type: ignore[attr-defined]
@@ -230,7 +228,7 @@ class BaseMixture(UncertaintyMixin):
     def _attributes(self, fit: Fit, layout: Layout, data: Prepared) -> dict[str, Any]:
         mean = fit.log_likelihood
         if np.isnan(mean):
-            mean = float(measure(data.rows, [fit])[0].log_likelihood[0])
+            mean = float(measure(data.rows, [fit], entropy=False)[0].log_likelihood[0])
         if not np.isfinite(mean) and fit.history:
             raise FloatingPointError("a row's probability underflowed in every component")
         weighted = data.weighing.weight != data.weighing.n_rows or data.weighing.n_fractional

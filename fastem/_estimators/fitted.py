@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -17,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from fastem._estimators import arguments as check
 from fastem._estimators.columns import Layout, arrange, column_or_values
 from fastem._estimators.parts import Part
+from fastem._estimators.snapshot import Snapshot
 from fastem._families.model import Model, Params
 from fastem._fitting.encoding import Encoder, Input
 from fastem._fitting.imputation import impute
@@ -62,16 +62,14 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "weights_")
 
-    def _restored(self) -> Restored:
+    def _restored(self, scoring: bool = False) -> Restored:
         """Public attributes are the truth, so the cache lasts only while their bytes stay the
-        same."""
+        same. `scoring` reads no covariances, so it need not wait while they are compared."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        state = vars(self)
-        key = [_fingerprint(state.get(name)) for name in _WATCHED if name in state]
-        cached = _CACHE.get(self)
-        if cached is None or cached[0] != key:
-            cached = _CACHE[self] = key, self._restore()
+        state, cached = vars(self), _CACHE.get(self)
+        if cached is None or not cached[0].matches(state, "covariances_" if scoring else None):
+            cached = _CACHE[self] = Snapshot(state), self._restore()
         return cached[1]
 
     def _restore(self) -> Restored:
@@ -89,9 +87,13 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         )
 
     def _open(
-        self, X: Data, sample_weight: Any = None, keep: Sequence[str | int] = ()
+        self,
+        X: Data,
+        sample_weight: Any = None,
+        keep: Sequence[str | int] = (),
+        scoring: bool = False,
     ) -> tuple[Restored, Input]:
-        restored, table = self._restored(), open_table(X)
+        restored, table = self._restored(scoring), open_table(X)
         weights = column_or_values(table, sample_weight)
         kept = tuple(map(table.position, [keep] if isinstance(keep, str) else keep))
         columns = restored.layout.find(table, type(self).__name__, (weights, *kept))
@@ -99,10 +101,10 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         return restored, Input(table, columns, budget, n_threads, weights, keep=kept)
 
     def _per_row(self, X: Data, wanted: Wanted, field: str) -> Any:
-        (_, predictor), data = self._open(X)
+        (_, predictor), data = self._open(X, scoring=True)
         families = predictor.model.families
         chunks, encoder = data.chunks(families), data.encoder(families)
-        n_threads, k = data.n_threads if chunks.local else 1, predictor.model.n_components
+        n_threads, k = chunks.threads(data.n_threads), predictor.model.n_components
         return chunks.stack(
             lambda chunk: getattr(predictor.of_chunk(encoder, wanted, n_threads, chunk)[1], field),
             lambda: getattr(Predictions.empty(0, k, wanted), field),
@@ -126,9 +128,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         (layout, predictor), data = self._open(X)
         families = predictor.model.families
         chunks = data.chunks(families)
-        fill = partial(
-            impute, predictor, data.encoder(families), data.n_threads if chunks.local else 1
-        )
+        fill = partial(impute, predictor, data.encoder(families), chunks.threads(data.n_threads))
         empty = [
             [c[:0] for c in f.levels] if hasattr(f, "levels") else np.empty((0, len(f.names)))
             for f in families
@@ -154,7 +154,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         chunks = data.chunks(families)
         wanted, n_threads = (
             Wanted(labels=True, posterior=proba),
-            data.n_threads if chunks.local else 1,
+            chunks.threads(data.n_threads),
         )
         tabulate = partial(
             _tabulate, predictor, data.encoder(families), wanted, n_threads, data.budget.chunk_bytes
@@ -187,14 +187,8 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         rng = np.random.default_rng(
             check.seed_of(self.random_state if random_state is None else random_state)
         )
-        weights, parts = predictor.params
-        labels = np.repeat(
-            np.arange(weights.size), rng.multinomial(n_samples, weights[0] / weights.sum())
-        )
-        rng.shuffle(labels)
-        return arrange(
-            layout, [f.sample(p, labels, rng) for f, p in zip(predictor.model.families, parts)]
-        ), labels
+        parts, labels = predictor.model.sample(predictor.params, n_samples, rng)
+        return arrange(layout, parts), labels
 
     def summary(self) -> str:
         """The components' sizes and estimates, the criteria, convergence and anything amiss."""
@@ -227,30 +221,6 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
 
 _CACHE: WeakKeyDictionary[FittedMixture, Any] = WeakKeyDictionary()
-_WATCHED = (
-    *(
-        "weights_",
-        "means_",
-        "covariances_",
-        "precisions_cholesky_",
-        "probabilities_",
-        "categories_",
-    ),
-    *("rates_", "n_trials_", "n_features_in_", "feature_names_in_", "columns_"),
-    *("covariance_type", "handle_unknown", "fixed"),
-)
-
-
-def _fingerprint(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return (
-            value.shape,
-            value.dtype,
-            value.tolist() if value.dtype == object else value.tobytes(),
-        )
-    if isinstance(value, list | tuple):
-        return [_fingerprint(item) for item in value]
-    return value if isinstance(value, str | int) else pickle.dumps(value)
 
 
 def _tabulate(

@@ -16,7 +16,8 @@ def _size(n_bytes: float) -> str:
 
 
 def check_size(families: tuple[Family, ...], k: int, budget: Budget) -> None:
-    """`families` need not be all of the model's."""
+    """Categorical columns count only once their levels are known."""
+    families = tuple(family for family in families if getattr(family, "levels", True))
     if not families:
         return
     cost, d = Model(families, k).cost, sum(len(family.names) for family in families)

@@ -141,9 +141,10 @@ class GaussianPart(Part):
         means = _checked_means("means_", self.estimator.means_, k, family.d)
         covariances, factors = (self._inward(name, family, k) for name in self.attributes[1:])
         if factors.ndim == 4 and np.tril(factors, -1).any():
-            factors = factorise(covariances)  # scikit-learn takes any square root of the precision
+            # scikit-learn takes any square root of the precision.
+            factors = factorise(precisions(factorise(precisions(factors))))
             if not np.isfinite(factors).all():
-                raise ValueError("covariances_ must be positive definite.")
+                raise ValueError("precisions_cholesky_ must not be singular.")
         return family, GaussianParams(means, covariances, factors, np.zeros((1, k), bool))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastem._estimators.mixtures import CategoricalMixture, GaussianMixture, MultinomialMixture
-from fastem._fitting.passes import FLOAT32_ROWS
+from fastem._fitting.expectation import FLOAT32_ROWS
 from fastem._kernels.levels import add_digits, tally
 from fastem._kernels.tables import WIDEST_BAND
 from fastem._kernels.target import lanes_of

@@ -21,7 +21,7 @@ def watching(verbose: int, interval: int, meter: Meter) -> Iterator[Callable[[Ru
     with tqdm(desc="reading", unit=" rows", unit_scale=True, file=sys.stderr) as bar:
 
         def watch(run: Run) -> None:
-            status = f"iteration {run.n_iterations}, objective {run.best_objective:.7g}"
+            status = f"iteration {run.n_iterations}, objective {run.objective.max():.7g}"
             bar.set_description(status, refresh=False)
             bar.total, bar.n = run.rows.size, run.rows.size if run.done else 0
             bar.last_print_n = 0

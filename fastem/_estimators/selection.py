@@ -18,8 +18,8 @@ from fastem._estimators.progress import watching
 from fastem._families.model import Model
 from fastem._fitting.candidates import run_together, search_together
 from fastem._fitting.em import Run, within_range
+from fastem._fitting.expectation import Measures
 from fastem._fitting.fit import Fit, begin, measure, searches, winner
-from fastem._fitting.passes import Evaluation
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rows import Meter
 from fastem._inference.criteria import Totals, relative_entropy
@@ -102,7 +102,7 @@ def _failure(arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
     )
 
 
-def _row(arguments: dict[str, Any], fit: Fit, measured: Evaluation, count: float) -> dict[str, Any]:
+def _row(arguments: dict[str, Any], fit: Fit, measured: Measures, count: float) -> dict[str, Any]:
     model, params = fit.model, fit.params
     totals = Totals(float(measured.log_likelihood[0]), count, model.n_parameters)
     return arguments | {

@@ -20,9 +20,9 @@ from fastem._estimators.limits import check_size
 from fastem._families.model import Model
 from fastem._families.trees import tree_map
 from fastem._fitting.em import run_em
+from fastem._fitting.expectation import statistics
 from fastem._fitting.fit import Fit, begin, winner
 from fastem._fitting.online import Online, look_at, step_through, with_new_levels
-from fastem._fitting.passes import statistics
 from fastem._fitting.preparation import Prepared, prepare
 from fastem._fitting.rows import Meter
 from fastem._sources import Chunk
@@ -86,9 +86,7 @@ def _resume(estimator: BaseMixture, job: Job) -> Progress:
 def _prepare(
     estimator: BaseMixture, job: Job, chunks: tuple[Chunk, ...], families: Any, rng: Any
 ) -> tuple[Model, Prepared]:
-    check_size(
-        tuple(f for f in families if f.reads == "numbers"), job.model.n_components, job.data.budget
-    )
+    check_size(families, job.model.n_components, job.data.budget)
     stream = Stream(lambda: chunks, job.data.budget)
     data = prepare(
         job.data, families, job.model.n_components, estimator.weight_kind, rng, Meter(), stream

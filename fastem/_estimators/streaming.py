@@ -101,7 +101,7 @@ class GaussianStats(_Streaming):
         check_size(families, 1, data.budget)
         chunks = data.chunks(families)
         job = partial(
-            summarise, data.encoder(families), data.budget, data.n_threads if chunks.local else 1
+            summarise, data.encoder(families), data.budget, chunks.threads(data.n_threads)
         )
         return chunks.fold(job, merge_summaries)
 

@@ -13,11 +13,9 @@ import numpy as np
 from fastem._families.family import Cost
 from fastem._families.levels import Inventory, Matcher, sorted_levels, too_many_levels
 from fastem._families.packing import MOST_LEVELS, Packing
-from fastem._families.tabular import TableFamily, TableMeans, TableParams, logarithm
-from fastem._families.trees import ratio
+from fastem._families.tabular import TableFamily, TableMeans, TableParams
 from fastem._kernels.levels import add_digits
-from fastem._kernels.tables import Codes, TablePlan, padded_components
-from fastem._kernels.tile import Steps, Workspace
+from fastem._kernels.tables import padded_components
 from fastem._sources import Chunk, Table
 from fastem._sources.batch import Batch
 from fastem._types import Array
@@ -30,15 +28,6 @@ def _apply(matrix: Any, stack: Array) -> Array:
     n_models, n, k = stack.shape
     product = matrix @ stack.swapaxes(0, 1).reshape(n, n_models * k)
     return product.reshape(-1, n_models, k).swapaxes(0, 1)
-
-
-class _Plan(TablePlan):
-    def __init__(self, probabilities: Array, packing: Packing) -> None:
-        super().__init__(_apply(packing.levels_of_cells, logarithm(probabilities).swapaxes(1, 2)))
-        self._offsets = packing.offsets
-
-    def steps(self, part: Any, space: Workspace, at: int | None) -> Steps:
-        return super().steps(Codes(part, self._offsets), space, at)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,7 +62,7 @@ class CategoricalFamily(TableFamily):
         kept += wider.starts.repeat(self.packing.n_levels)
 
         def widen(cells: Array, fill: float) -> Array:
-            out = np.full((*cells.shape[:-1], wider.packing.n_levels.sum()), fill)
+            out = np.full((*cells.shape[:-1], wider.n_coordinates), fill)
             out[..., kept] = cells
             return out
 
@@ -155,12 +144,19 @@ class CategoricalFamily(TableFamily):
         groups, width = len(self.packing.sizes), padded_components(k)
         return Cost((10 * groups + 20) * width, int(self.packing.sizes.sum()) * width, 2 * groups)
 
-    def plan(self, params: TableParams, dtype: np.dtype[Any], previous: Any = None) -> _Plan:
-        return _Plan(params.values, self.packing)
+    @cached_property
+    def n_coordinates(self) -> int:
+        return int(self.packing.n_levels.sum())
 
-    def statistics(self, plan: _Plan, sums: Array, counts: Array) -> TableMeans:
-        cells = _apply(self.packing.cells_of_levels, plan.totals(sums)).swapaxes(1, 2)
-        return TableMeans(ratio(cells, counts[..., None]))
+    @property
+    def table_shape(self) -> tuple[int, Array]:
+        return int(self.packing.sizes.sum()), self.packing.offsets
+
+    def table(self, values: Array) -> tuple[Array, float]:
+        return _apply(self.packing.levels_of_cells, super().table(values)[0]), 0.0
+
+    def _from_table(self, totals: Array) -> Array:
+        return _apply(self.packing.cells_of_levels, totals)
 
     def _totals(self, cells: Array) -> Array:
         return np.add.reduceat(cells, self.starts, axis=2).repeat(self.packing.n_levels, axis=2)

@@ -12,19 +12,12 @@ import numpy as np
 
 from fastem._families.family import Cost
 from fastem._families.tabular import TableFamily, TableMeans, TableParams, logarithm
-from fastem._families.trees import ratio
-from fastem._kernels.tables import Counts, TablePlan, padded_components
-from fastem._kernels.tile import Steps, Workspace
+from fastem._kernels.tables import padded_components
 from fastem._sources import Chunk, Table
 from fastem._sources.batch import Ragged
 from fastem._types import Array
 
 _LARGEST = 2.0**53
-
-
-class _Plan(TablePlan):
-    def steps(self, part: Any, space: Workspace, at: int | None) -> Steps:
-        return super().steps(Counts(part.starts, part.cells, part.values), space, at)
 
 
 def _log_factorials(values: Array) -> Array:
@@ -79,11 +72,6 @@ class _CountFamily(TableFamily):
             int(12 * self.entries) + 16,
         )
 
-    def statistics(self, plan: _Plan, sums: Array, counts: Array) -> TableMeans:
-        return TableMeans(
-            ratio(np.ascontiguousarray(plan.totals(sums).swapaxes(1, 2)), counts[..., None])
-        )
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MultinomialFamily(_CountFamily):
@@ -107,8 +95,9 @@ class MultinomialFamily(_CountFamily):
     def n_observed(self, part: Ragged) -> Array:
         return np.full(len(part.starts) - 1, part.n_cells)
 
-    def plan(self, params: TableParams, dtype: np.dtype[Any], previous: Any = None) -> _Plan:
-        return _Plan(logarithm(params.values).swapaxes(1, 2))
+    @property
+    def n_coordinates(self) -> int:
+        return len(self.names)
 
     def expected(self, params: TableParams) -> TableMeans:
         return TableMeans(params.values * self.trials)
@@ -140,12 +129,17 @@ class PoissonFamily(_CountFamily):
         gaps = part.cells[part.starts[0] : part.starts[-1]] >= len(self.names)
         return len(self.names) - _row_sums(part, gaps).astype(np.int64)
 
-    def plan(self, params: TableParams, dtype: np.dtype[Any], previous: Any = None) -> _Plan:
+    @property
+    def n_values(self) -> int:
+        return len(self.names)
+
+    @property
+    def n_coordinates(self) -> int:
+        return 2 * len(self.names)
+
+    def table(self, values: Array) -> tuple[Array, Array]:
         """Every row pays each column's rate, and a missing cell earns it back."""
-        rates = params.values
-        plan = _Plan(np.concatenate([logarithm(rates), rates], axis=2).swapaxes(1, 2))
-        plan.constants = -rates.sum(axis=2)
-        return plan
+        return np.concatenate([logarithm(values), values], 2).swapaxes(1, 2), -values.sum(axis=2)
 
     def _pseudo_counts(self, k: int) -> Array | float:
         return self.alpha + self.marginal[: len(self.names)] / k if self.prior else self.alpha
@@ -156,7 +150,7 @@ class PoissonFamily(_CountFamily):
         k = counts.shape[1]
         return events * counts + self._pseudo_counts(k), seen * counts + self.prior / k
 
-    def log_prior(self, params: TableParams) -> Array | float:
+    def log_prior(self, params: TableParams) -> Array:
         exposure = self.prior / params.values.shape[1]
         return super().log_prior(params) - exposure * params.values.sum(axis=(1, 2))
 

@@ -3,11 +3,15 @@ once, against this.
 
 A family's parameters and statistics are NamedTuples of (models, components, ...) float64 arrays.
 Statistics are averages over a component's rows; the mixture holds the counts beside them.
+
+An iteration allocates nothing and sets nothing up. So a family *binds* each stage of it, once, to
+arrays that last, and the stage then works in place on the models that are `live`.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -19,15 +23,41 @@ from fastem._sources.batch import Batch
 from fastem._types import Array
 
 
+class Form(NamedTuple):
+    """How a pass does its arithmetic. Each form but `EXACT` is quicker, and suits some models."""
+
+    dtype: np.dtype[Any]
+    pooled: bool  # whether Gaussian components all work about one point
+
+
+EXACT = Form(np.dtype(np.float64), False)
+
+
 class Plan(Protocol):
-    """Parameters packed for the tile driver."""
+    """Parameters in the form that the tile driver reads."""
 
-    constants: Any  # the part of each component's log density that is the same for all rows
+    constants: Array  # the part of each component's log density that is the same for all rows
+    n_sums: int
 
-    @property
-    def n_sums(self) -> int: ...
+    def pack(self) -> bool:
+        """Read the parameters afresh, and say whether this form suits them."""
 
     def steps(self, part: Any, space: Workspace, at: int | None, /) -> Steps: ...
+
+
+class Chart(NamedTuple):
+    """A family's coordinates in the vectors that acceleration works on."""
+
+    vectors: Array  # (models, vectors, components, coordinates)
+    at: int  # the first of them
+    shares: Array  # (models, components): of the rows, at the trial
+    allowed: Array  # (models, components): how much of the move BEYOND the EM step each can bear
+
+
+class Navigator(NamedTuple):
+    locate: Callable[[], None]  # fills the trial's IMAGE, and its GRADIENT: information times step
+    rein: Callable[[], None]  # lowers `allowed`, where a component would become invalid
+    statistics: Callable[[], Any]  # at the trial's POSITION
 
 
 class Cost(NamedTuple):
@@ -90,25 +120,46 @@ class Family(ABC):
     def cost(self, k: int) -> Cost: ...
 
     @abstractmethod
-    def plan(self, params: Any, dtype: np.dtype[Any], previous: Any = None) -> Plan:
-        """`previous` are statistics of the same pass that proved `inexact`."""
+    def blank(self, n_models: int, k: int) -> Any:
+        """Room for parameters."""
 
     @abstractmethod
-    def statistics(self, plan: Any, sums: Array, counts: Array) -> Any: ...
+    def blank_statistics(self, n_models: int, k: int) -> Any: ...
 
     def suits_float32(self, params: Any) -> bool:
         return False
 
-    def inexact(self, plan: Any, stats: Any, dtype: np.dtype[Any]) -> bool:
-        """Whether rounding has spoilt the statistics, so that the pass must be repeated."""
+    def pools(self, k: int, n_rows: int) -> bool:
+        """Whether a pooled form is worth trying."""
         return False
 
     @abstractmethod
-    def maximise(self, stats: Any, counts: Array, previous: Any, n_threads: int = 1) -> Any:
-        """The M step. `previous` parameters, if any, serve empty components and `fixed`."""
+    def plan(self, params: Any, live: Array, form: Form) -> Plan: ...
 
     @abstractmethod
-    def log_prior(self, params: Any) -> Array | float: ...
+    def collector(
+        self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array
+    ) -> Callable[[], bool]:
+        """Fills `stats` from the cells of `sums` that start `at`. Says whether they are sound, or
+        so spoilt by rounding that the pass must be repeated."""
+
+    def recentre(self, plan: Any, stats: Any) -> None:
+        """Make an `EXACT` plan ready to repeat the pass that gave spoilt `stats`."""
+        return
+
+    @abstractmethod
+    def maximiser(
+        self, out: Any, previous: Any, live: Array, n_threads: int
+    ) -> Callable[[Any, Array], None]:
+        """The M step, from statistics and counts into `out`. `previous` parameters, if any, serve
+        empty components and `fixed`."""
+
+    @property
+    @abstractmethod
+    def has_prior(self) -> bool: ...
+
+    @abstractmethod
+    def log_prior(self, params: Any) -> Array: ...
 
     @abstractmethod
     def merge(self, a: Any, b: Any, share: Array) -> Any:
@@ -121,19 +172,15 @@ class Family(ABC):
     # Acceleration
 
     @abstractmethod
-    def to_vector(self, stats: Any) -> Array:
-        """(models, components, coordinates), in which EM's path is nearly straight."""
+    def navigator(
+        self, chart: Chart, stats: Any, trial: Any, kept: Any, live: Array, n_threads: int
+    ) -> Navigator:
+        """In coordinates in which EM's path is nearly straight. `stats` are those at `trial`."""
 
+    @property
     @abstractmethod
-    def from_vector(self, vector: Array) -> Any: ...
-
-    @abstractmethod
-    def gradient(self, params: Any, step: Array) -> Array:
-        """A component's gradient for each of its rows, from its EM step: information times step."""
-
-    def overshoots(self, params: Any, beyond: Array, n_threads: int) -> Array | bool:
-        """Which models would become invalid if they went `beyond` their EM step, in coordinates."""
-        return False
+    def n_coordinates(self) -> int:
+        """For each component."""
 
     # Starts
 

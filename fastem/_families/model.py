@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from fastem._families.family import Cost, Family
 from fastem._families.trees import ratio, tree_map
+from fastem._kernels.drawing import draw_labels
 from fastem._sources.batch import Batch
 from fastem._types import Array
 
@@ -47,19 +49,41 @@ class Model:
         )
         return replace(self, families=families), batch._replace(parts=parts)
 
-    def maximise(self, stats: Stats, previous: Params | None, n_threads: int = 1) -> Params:
-        """The M step."""
+    def blank_statistics(self, n_models: int) -> Stats:
+        shape = n_models, self.n_components
+        return Stats(np.ones(shape), tuple(f.blank_statistics(*shape) for f in self.families))
+
+    def maximiser(
+        self, out: Params, previous: Params | None, live: Array, n_threads: int
+    ) -> Callable[[Stats], None]:
+        """The M step, into `out`."""
         olds = previous.parts if previous else [None] * len(self.families)
-        parts = tuple(
-            family.maximise(part, stats.counts, old, n_threads)
-            for family, part, old in zip(self.families, stats.parts, olds)
-        )
-        if previous and self.fixed_weights:
-            return Params(previous.weights, parts)
-        return Params(stats.counts / stats.counts.sum(axis=1, keepdims=True), parts)
+        groups = zip(self.families, out.parts, olds)
+        stages = [family.maximiser(part, old, live, n_threads) for family, part, old in groups]
+
+        def maximise(stats: Stats) -> None:
+            for stage, part in zip(stages, stats.parts):
+                stage(part, stats.counts)
+            if previous and self.fixed_weights:
+                out.weights[:] = previous.weights
+            else:
+                np.divide(stats.counts, np.add.reduce(stats.counts, 1)[:, None], out.weights)
+
+        return maximise
+
+    def maximise(self, stats: Stats, previous: Params | None = None, n_threads: int = 1) -> Params:
+        shape = stats.counts.shape
+        out = Params(np.empty(shape), tuple(f.blank(*shape) for f in self.families))
+        self.maximiser(out, previous, np.ones(shape[0], bool), n_threads)(stats)
+        return out
+
+    @cached_property
+    def has_prior(self) -> bool:
+        return any(family.has_prior for family in self.families)
 
     def log_prior(self, params: Params) -> Any:
-        return sum(family.log_prior(part) for family, part in zip(self.families, params.parts))
+        pairs = zip(self.families, params.parts)
+        return sum(family.log_prior(part) for family, part in pairs if family.has_prior)
 
     def merge(self, a: Stats, b: Stats) -> Stats:
         """The statistics of two sets of rows together."""
@@ -71,6 +95,11 @@ class Model:
     def expected(self, params: Params, weight: float) -> Stats:
         parts = tuple(family.expected(part) for family, part in zip(self.families, params.parts))
         return Stats(params.weights * weight, parts)
+
+    def sample(self, params: Params, n: int, rng: np.random.Generator) -> tuple[list[Any], Array]:
+        """Each family's columns of `n` rows from the first model, and the rows' components."""
+        labels = draw_labels(params.weights[0], n, rng)
+        return [f.sample(p, labels, rng) for f, p in zip(self.families, params.parts)], labels
 
     def degenerate(self, params: Params) -> Array:
         flags = np.zeros(params.weights.shape, bool)

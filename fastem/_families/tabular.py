@@ -7,13 +7,18 @@ rate for each cell, so all that a subclass adds is its encoding and how it norma
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fastem._families.family import Family
-from fastem._families.trees import ratio, where
+from fastem._families.family import Chart, Family, Form, Navigator
+from fastem._families.trees import ratio
+from fastem._kernels.acceleration import IMAGE
+from fastem._kernels.driver import COUNTS
+from fastem._kernels.secants import GRADIENT, POSITION
+from fastem._kernels.tables import TablePlan
 from fastem._sources.batch import Batch
 from fastem._types import Array
 
@@ -36,6 +41,26 @@ def logarithm(values: Array) -> Array:
         return np.log(values)
 
 
+def _which(live: Array) -> Array | slice:
+    """An index of the live models, which copies nothing if that is all of them."""
+    return slice(None) if live.all() else live
+
+
+class _Plan(TablePlan):
+    def __init__(self, family: TableFamily, values: Array, live: Array) -> None:
+        n_models, k, _ = values.shape
+        n_cells, offsets = family.table_shape
+        super().__init__(n_models, n_cells, k, offsets)
+        self._family, self._values, self._live = family, values, live
+        self.constants = np.zeros((n_models, k))
+
+    def pack(self) -> bool:
+        models = _which(self._live)
+        table, self.constants[models] = self._family.table(self._values[models])
+        self.fill(models, table)
+        return True
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableFamily(Family):
     alpha: float = DEFAULT_ALPHA
@@ -45,6 +70,24 @@ class TableFamily(Family):
     Params: ClassVar[Any] = TableParams
     learnt: ClassVar[tuple[str, ...]] = ("marginal",)
     parameter: ClassVar[str] = "probabilities"
+
+    @property
+    def n_values(self) -> int:
+        """A component's probabilities or rates."""
+        return self.n_coordinates
+
+    @property
+    def table_shape(self) -> tuple[int, Array | None]:
+        """The cells of a table of log densities and, if rows are codes, where each group starts."""
+        return self.n_coordinates, None
+
+    def table(self, values: Array) -> tuple[Array, Array | float]:
+        """(models, cells, k) log densities, and what every row adds to them."""
+        return logarithm(values).swapaxes(1, 2), 0.0
+
+    def _from_table(self, totals: Array) -> Array:
+        """Totals in the family's own cells, from totals in the table's."""
+        return totals
 
     def _estimates(self, means: Array, counts: Array) -> tuple[Array, Array]:
         """The numerators and denominators of the M step."""
@@ -73,35 +116,68 @@ class TableFamily(Family):
     def _pseudo_counts(self, k: int) -> Array | float:
         return self.alpha + self.marginal / k if self.prior else self.alpha
 
-    def maximise(
-        self, stats: TableMeans, counts: Array, previous: TableParams | None, n_threads: int = 1
-    ) -> TableParams:
-        if previous and self.parameter in self.fixed:
-            return previous
-        cells, totals = self._estimates(stats.means, counts[..., None])
-        values = ratio(cells, totals)
-        if previous and not totals.all():
-            values = where(np.broadcast_to(totals > 0, values.shape), values, previous.values)
-        return TableParams(values)
+    def blank(self, n_models: int, k: int) -> TableParams:
+        return TableParams(np.zeros((n_models, k, self.n_values)))
 
-    def log_prior(self, params: TableParams) -> Array | float:
-        if not (self.alpha or self.prior):
-            return 0.0
+    def blank_statistics(self, n_models: int, k: int) -> TableMeans:
+        return TableMeans(np.zeros((n_models, k, self.n_coordinates)))
+
+    def plan(self, params: TableParams, live: Array, form: Form) -> _Plan:
+        return _Plan(self, params.values, live)
+
+    def collector(
+        self, plan: _Plan, params: TableParams, sums: Array, at: int, stats: TableMeans, live: Array
+    ) -> Callable[[], bool]:
+        counts, cells = sums[:, COUNTS : COUNTS + stats.means.shape[1]], sums[:, at:]
+
+        def collect() -> bool:
+            models = _which(live)
+            totals = self._from_table(plan.totals(cells[models, : plan.n_sums]))
+            stats.means[models] = ratio(totals.swapaxes(1, 2), counts[models, :, None])
+            return True
+
+        return collect
+
+    def maximiser(
+        self, out: TableParams, previous: TableParams | None, live: Array, n_threads: int
+    ) -> Callable[[TableMeans, Array], None]:
+        def maximise(stats: TableMeans, counts: Array) -> None:
+            models = _which(live)
+            if previous and self.parameter in self.fixed:
+                out.values[models] = previous.values[models]
+                return
+            cells, totals = self._estimates(stats.means[models], counts[models, :, None])
+            values = ratio(cells, totals)
+            if previous and not totals.all():
+                values = np.where(totals > 0, values, previous.values[models])
+            out.values[models] = values
+
+        return maximise
+
+    @property
+    def has_prior(self) -> bool:
+        return bool(self.alpha or self.prior)
+
+    def log_prior(self, params: TableParams) -> Array:
         logs = np.maximum(params.values, np.finfo(float).tiny)  # a start may hold zeros
         return (self._pseudo_counts(logs.shape[1]) * np.log(logs, out=logs).sum(axis=1)).sum(axis=1)
 
     def merge(self, a: TableMeans, b: TableMeans, share: Array) -> TableMeans:
         return TableMeans(a.means + share[..., None] * (b.means - a.means))
 
-    def to_vector(self, stats: TableMeans) -> Array:
+    def navigator(
+        self, chart: Chart, stats: TableMeans, trial: Any, kept: Any, live: Array, n_threads: int
+    ) -> Navigator:
         """Square roots: the information is then constant, and a zero is no longer an edge."""
-        return np.sqrt(stats.means)
+        own = chart.vectors[..., chart.at : chart.at + self.n_coordinates]
 
-    def from_vector(self, vector: Array) -> TableMeans:
-        return TableMeans(np.square(vector))
+        def locate() -> None:
+            models = _which(live)
+            own[models, IMAGE] = image = np.sqrt(stats.means[models])
+            step = image - own[models, POSITION]
+            own[models, GRADIENT] = 4 * chart.shares[models, :, None] * step
 
-    def gradient(self, params: TableParams, step: Array) -> Array:
-        return 4 * step
+        return Navigator(locate, lambda: None, lambda: TableMeans(np.square(own[:, POSITION])))
 
     def around(self, rows: Any, shape: tuple[int, int]) -> TableMeans:
         return TableMeans(

@@ -4,6 +4,7 @@ Restarts travel as one such stack, so they share each read of the data and each 
 """
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,12 +17,26 @@ T = TypeVar("T")
 def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
     if not isinstance(tree, tuple):
         return None if tree is None else function(tree, *others)  # type: ignore[return-value]
-    branches = [tree_map(function, *group) for group in zip(tree, *others)]
-    return getattr(tree, "_make", tuple)(branches)  # type: ignore[return-value]
+    branches = [
+        function(*group) if type(group[0]) is np.ndarray else tree_map(function, *group)
+        for group in zip(tree, *others)
+    ]
+    return tuple.__new__(type(tree), branches)  # type: ignore[return-value]
+
+
+def leaves(tree: Any) -> list[Array]:
+    return (
+        [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, tuple) else [tree]
+    )
+
+
+def owned(tree: T) -> T:
+    """A copy in the one form that kernels take: writable, and in C order."""
+    return tree_map(np.ndarray.copy, tree)
 
 
 def take(tree: T, index: Any) -> T:
-    return tree_map(lambda array: array[index], tree)
+    return tree_map(itemgetter(index), tree)
 
 
 def join(trees: Sequence[T]) -> T:

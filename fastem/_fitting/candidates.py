@@ -25,7 +25,7 @@ def _borrowed(search: Search, smaller: Params | None, rng: np.random.Generator) 
         return []
     sample = search.sample
     fewer = sample._replace(model=replace(sample.model, n_components=smaller.weights.shape[1]))
-    return [sample.model.maximise(Neighbourhood(fewer, smaller, rng).grown(_BORROWED), None)]
+    return [sample.model.maximise(Neighbourhood(fewer, smaller, rng).grown(_BORROWED))]
 
 
 def search_together(
@@ -54,11 +54,11 @@ def run_together(
     """Share each read. A candidate that cannot win, when each parameter costs `price` of the
     log-likelihood for each row, stops short of full precision."""
     tolerances = [run.tol for run in runs]
-    while not all(run.done for run in runs):
-        step_together(rows, runs, watch)
+    while active := [run for run in runs if not run.done]:
+        step_together(rows, active, watch)
         if price is None:
             continue
-        merits = [run.best_objective - price * run.model.n_parameters for run in runs]
+        merits = [run.objective.max() - price * run.model.n_parameters for run in runs]
         lead = max(
             (merit for merit, run in zip(merits, runs) if not run.collapsed), default=-np.inf
         )

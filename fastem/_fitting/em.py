@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem._families.model import Model, Params
-from fastem._families.trees import join, take
-from fastem._fitting.passes import Evaluation, Query, expectation
+from fastem._families.trees import leaves, owned, take
+from fastem._fitting.expectation import Stack, expectation
+from fastem._fitting.passes import Question
 from fastem._fitting.rows import Rows
+from fastem._kernels.mixing import OBJECTIVE, copy_model
+from fastem._kernels.runtime.threads import Launch
 from fastem._types import Array
 
 FLOAT32_RESOLUTION = 5e-7
@@ -20,15 +23,16 @@ FLOAT32_RESOLUTION = 5e-7
 
 
 def run_em(rows: Rows, runs: Sequence[Run], watch: Callable[[Run], None] | None = None) -> None:
-    while not all(run.done for run in runs):
+    """`watch` is told of every iteration of every run."""
+    while runs := [run for run in runs if not run.done]:
         step_together(rows, runs, watch)
 
 
 def step_together(rows: Rows, runs: Sequence[Run], watch: Callable[[Run], None] | None) -> None:
-    """One iteration of every unfinished run, from one read of the rows."""
-    active = [run for run in runs if not run.done]
-    for run, evaluation in zip(active, expectation(rows, [run.query() for run in active])):
-        run.advance(evaluation)
+    """One iteration of each run, from one read of the rows."""
+    expectation(rows, [run.stack for run in runs])
+    for run in runs:
+        run.advance()
         if watch:
             watch(run)
 
@@ -44,88 +48,82 @@ class Fits(NamedTuple):
 
 
 class Run(ABC):
-    """A stack of models on their way uphill. Each leaves the stack as it stops."""
+    """A stack of models on their way uphill. Its `params` are each one's trial, `kept` are the
+    best so far, and a model is `live` until it stops."""
 
     hard = False
     estimates_gain = False  # whether `tol` bounds what is still to be gained
 
     def __init__(self, model: Model, start: Params, rows: Rows, tol: float, max_iter: int) -> None:
-        self.model, self.trial, self.tol, self.max_iter = model, start, tol, max_iter
-        self.rows, self._float32 = rows, True
-        self._ids = np.arange(len(start.weights))
-        self.objective = np.full(len(self._ids), -np.inf)
-        self.n_evaluations = 0
-        self._ended: list[tuple[Array, Fits]] = []
+        self.model, self.rows, self.tol, self.max_iter = model, rows, tol, max_iter
+        self.stack, self.kept = Stack(model, start, rows, Question(hard=self.hard)), owned(start)
+        trial, self.live, n = self.stack.params, self.stack.live, len(start.weights)
+        self.live[:] = max_iter > 0
+        self.objective, self.log_likelihood = np.full(n, -np.inf), np.full(n, np.nan)
+        self.converged, self.n_evaluations = np.zeros(n, bool), 0
+        self._maximise = model.maximiser(trial, self.kept, self.live, rows.n_threads)
+        self._accepted = np.zeros(n, bool)
+        arguments = _as_bytes(trial), _as_bytes(self.kept)
+        self._keep_accepted = Launch(copy_model, arguments, n, live=self._accepted)
         self._trace: list[tuple[Array, Array]] = []
-        if not max_iter:
-            unknown = np.full(len(self._ids), np.nan)
-            self._retire(self._ids >= 0, Fits(start, self.objective, self._ids < 0, unknown))
+
+    @property
+    def done(self) -> bool:
+        return not np.count_nonzero(self.live)
 
     @property
     def n_iterations(self) -> int:
-        return sum(len(ids) > 0 for ids, _ in self._trace)
-
-    @property
-    def best_objective(self) -> float:
-        return float(
-            np.concatenate([self.objective, *(fits.objective for _, fits in self._ended)]).max()
-        )
+        return max(len(self.history(model)) for model in range(len(self.live)))
 
     @property
     def collapsed(self) -> bool:
-        params = self.result().params if self.done else self.trial
-        return bool(self.model.collapsed(params, self.rows.count).any())
+        return bool(self.model.collapsed(self.kept, self.rows.count).any())
 
     def resume_from(self, objective: float) -> None:
         """Count the first change from where an earlier fit left off, as scikit-learn does."""
         if not self.estimates_gain:
-            self.objective = np.full(len(self._ids), objective)
+            self.objective[:] = objective
 
-    @property
-    def done(self) -> bool:
-        return not len(self._ids)
-
-    def query(self) -> Query:
-        self.n_evaluations += len(self._ids)
-        return Query(self.model, self.trial, self.hard, self._float32)
+    def advance(self) -> None:
+        """Take in the evaluation of the trial, and choose the next."""
+        if not self._trace and not np.isfinite(self.stack.measures[OBJECTIVE]).any():
+            raise ValueError(
+                "At the start, some row has probability 0 in every component that it may belong "
+                "to. Use starting values that are less extreme, or remove the most extreme values."
+            )
+        self.n_evaluations += np.count_nonzero(self.live)
+        self._step()
+        self._trace.append((self._accepted.copy(), self.objective.copy()))
 
     @abstractmethod
-    def advance(self, evaluation: Evaluation) -> None:
-        """Take in the evaluation of `trial`, and choose the next."""
+    def _step(self) -> None: ...
 
-    def _retire(self, ended: Array, fits: Fits) -> Array:
-        """Set aside the models that have `ended`, and return the positions of the rest."""
-        self._ended.append((self._ids[ended], take(fits, ended)))
-        going = np.flatnonzero(~ended)
-        self._ids, self.objective = self._ids[going], self.objective[going]
-        return going
-
-    def result(self) -> Fits:
-        ids, fits = join(self._ended)
-        return take(fits, np.argsort(ids))
+    def result(self, models: Any) -> Fits:
+        return take(Fits(self.kept, self.objective, self.converged, self.log_likelihood), models)
 
     def history(self, model: int) -> list[float]:
         """One model's objective at each iteration."""
-        return [float(value) for ids, values in self._trace for value in values[ids == model]]
+        return [float(values[model]) for accepted, values in self._trace if accepted[model]]
+
+
+def _as_bytes(params: Params) -> tuple[Array, ...]:
+    return tuple(array.reshape(len(array), -1).view(np.uint8) for array in leaves(params))
 
 
 class Textbook(Run):
     """One E step and one M step for each iteration, until the objective changes by under `tol`."""
 
-    def advance(self, evaluation: Evaluation) -> None:
-        assert evaluation.stats is not None
-        check_possible(evaluation, self._trace)
-        change, self.objective = np.abs(evaluation.objective - self.objective), evaluation.objective
-        self._trace.append((self._ids, self.objective))
-        self.trial = self.model.maximise(evaluation.stats, self.trial, self.rows.n_threads)
-        converged = change < self._resolution
-        if evaluation.float32 and 0 < self._resolution < FLOAT32_RESOLUTION > change.min():
-            self._float32, converged = False, np.zeros_like(converged)
-        self._float32 &= evaluation.float32
-        ended = converged | (len(self._trace) >= self.max_iter)
-        if ended.any():
-            fits = Fits(self.trial, self.objective, converged, np.full(len(ended), np.nan))
-            self.trial = take(self.trial, self._retire(ended, fits))
+    def _step(self) -> None:
+        stack, live = self.stack, self.live
+        change = np.abs(stack.measures[OBJECTIVE] - self.objective)
+        self.objective[:], self._accepted[:] = stack.measures[OBJECTIVE], live
+        self._maximise(stack.stats)
+        self._keep_accepted()
+        if stack.float32 and 0 < self._resolution < FLOAT32_RESOLUTION > change[live].min():
+            stack.float32 = False
+        else:
+            self.converged |= live & (change < self._resolution)
+        live &= ~(self.converged | np.isnan(change)) & (len(self._trace) + 1 < self.max_iter)
 
     @property
     def _resolution(self) -> float:
@@ -139,15 +137,7 @@ class Hard(Textbook):
 
     @property
     def _resolution(self) -> float:
-        return 1e-14 * (1 + np.abs(self.objective).max())
-
-
-def check_possible(evaluation: Evaluation, trace: list[Any]) -> None:
-    if not trace and not np.isfinite(evaluation.objective).any():
-        raise ValueError(
-            "At the start, some row has probability 0 in every component that it may belong to. "
-            "Use starting values that are less extreme, or remove the most extreme values."
-        )
+        return 1e-14 * (1 + np.abs(self.objective[self.live]).max())
 
 
 @contextmanager

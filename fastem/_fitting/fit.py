@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model, Params, heaviest_first
-from fastem._families.trees import take
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.em import Fits, Hard, Run, Textbook
+from fastem._fitting.expectation import Measures, measures
 from fastem._fitting.outliers import with_distant_clusters
-from fastem._fitting.passes import Evaluation, Query, expectation
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rows import Rows
 from fastem._fitting.search import Search, ranking, start_kinds
@@ -83,7 +82,7 @@ def _plain_starts(
     sample = Sample.of(model, data.sample.pick(slice(size)), data.rows)
     if given.located:
         alike = sample.around(np.zeros((1, model.n_components), int))
-        draft = given.over(sample.model.maximise(alike, None))
+        draft = given.over(sample.model.maximise(alike))
         broad = sample.model.expected(draft, 1.0)._replace(counts=alike.counts)
         return given.over(sample.grow(broad, hard=isinstance(model.families[0], GaussianFamily)))
     labels = sample.batch.labels
@@ -109,18 +108,16 @@ def finish_searches(
 
 
 def new_run(model: Model, start: Params | Fits, rows: Rows, settings: Settings) -> Run:
-    params, memory = (start.params, start.memory) if isinstance(start, Fits) else (start, None)
-    if settings.algorithm != "auto" or not settings.max_iter:
-        kind = Hard if settings.algorithm == "hard" else Textbook
-        return kind(model, params, rows, settings.tol, settings.max_iter)
-    return Accelerated(
-        model, params, rows, settings.tol * _strictness(model, rows), settings.max_iter, memory
-    )
+    tol, max_iter = settings.tol, settings.max_iter
+    if settings.algorithm == "auto" and max_iter:
+        return Accelerated(model, start, rows, tol * _strictness(rows), max_iter)
+    kind = Hard if settings.algorithm == "hard" else Textbook
+    return kind(model, start.params if isinstance(start, Fits) else start, rows, tol, max_iter)
 
 
-def _strictness(model: Model, rows: Rows) -> float:
+def _strictness(rows: Rows) -> float:
     """Where a pass costs next to nothing, spend a few more on the last digits."""
-    return float(np.clip((rows.size / 2e4) ** 3, 1e-5, 1))
+    return min(max((rows.size / 2e4) ** 3, 1e-5), 1)
 
 
 def begin(
@@ -134,9 +131,8 @@ def begin(
 
 
 def winner(run: Run, rows: Rows, reorder: bool) -> Fit:
-    fits = run.result()
-    index = int(ranking(run.model, fits, rows.count)[0])
-    best: Any = take(fits._replace(memory=None), [index])
+    index = int(ranking(run.model, run.kept, run.objective, rows.count)[0])
+    best = Run.result(run, [index])
     params = heaviest_first(best.params) if reorder else best.params
     history = run.history(index)
     return Fit(
@@ -149,6 +145,6 @@ def winner(run: Run, rows: Rows, reorder: bool) -> Fit:
     )
 
 
-def measure(rows: Rows, fits: list[Fit]) -> list[Evaluation]:
+def measure(rows: Rows, fits: list[Fit], entropy: bool = True) -> list[Measures]:
     """Likelihoods and entropies, from one read of the rows."""
-    return expectation(rows, [Query(fit.model, fit.params, statistics=False) for fit in fits])
+    return measures(rows, [(fit.model, fit.params) for fit in fits], entropy)

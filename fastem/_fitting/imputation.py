@@ -12,9 +12,10 @@ from fastem._families.counts import PoissonFamily
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.gaussian.columns import pattern_order
 from fastem._fitting.encoding import Encoder
-from fastem._fitting.passes import CALL_OPERATIONS, FLOAT64, Packed
+from fastem._fitting.packed import Packed
 from fastem._fitting.prediction import Predictor, Wanted
 from fastem._kernels import driver
+from fastem._kernels.runtime.threads import CALL_OPERATIONS
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch
 from fastem._types import Array
@@ -24,7 +25,7 @@ def _conditional_means(predictor: Predictor, batch: Batch, n_threads: int) -> Ar
     """Each component's conditional means, weighted by the posterior, in one pass of the driver."""
     model, numbers = predictor.model, np.array(batch.parts[0], np.float64)
     families = replace(model.families[0], missing=True), *model.families[1:]  # type: ignore[call-arg]
-    packed = Packed(replace(model, families=families), predictor.params, FLOAT64)
+    packed = Packed.once(replace(model, families=families), predictor.params)
     gappy = np.flatnonzero(np.isnan(numbers).any(axis=1))
     gappy = gappy[pattern_order(numbers[gappy])]
     step = max(256, min(1 << 16, int(CALL_OPERATIONS / packed.cost.operations)))
@@ -34,14 +35,9 @@ def _conditional_means(predictor: Predictor, batch: Batch, n_threads: int) -> Ar
         space = packed.workspace(part, block, n_threads)
         steps = packed.steps(part, space, statistics=False)
         steps[0] = packed.plans[0].steps(part.parts[0], space, packed.starts[0], means)  # type: ignore[call-arg]
-        driver.block_sums(
-            space,
-            steps,
-            packed.constants,
-            n_rows=len(rows),
-            block_rows=block,
-            n_sums=packed.starts[1],
-        )
+        sizes = {"n_rows": len(rows), "block_rows": block, "call_blocks": n_threads}
+        sizes["n_sums"] = packed.starts[1]
+        list(driver.BlockSums(space, steps, packed.constants, packed.live, **sizes))  # type: ignore[arg-type]
         numbers[rows] = np.where(np.isnan(numbers[rows]), means, numbers[rows])
     return numbers
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastem._families.gaussian import STRUCTURES, GaussianFamily, GaussianMoments, GaussianParams
 from fastem._families.model import Model, Params
 from fastem._fitting.encoding import Encoder
-from fastem._fitting.passes import statistics
+from fastem._fitting.expectation import statistics
 from fastem._fitting.rows import Rows
 from fastem._sources import Budget, Chunk
 from fastem._sources.batch import Batch

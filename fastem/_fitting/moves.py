@@ -105,7 +105,7 @@ class Neighbourhood:
 
     def moved(self, n: int) -> Params:
         """Neighbours with one component moved at random."""
-        return self._sample.model.maximise(self._placed(*self._freed(n)), None)
+        return self._sample.model.maximise(self._placed(*self._freed(n)))
 
     def _probe(self) -> tuple[Stats, Array]:
         """Split every component at once. Returns the fitted halves, and the rank of each one's
@@ -147,7 +147,7 @@ class Neighbourhood:
             for component, half in (parents, parents), (free, parents + self._k):
                 new = _put(new, component, _pick(_copies(halves, n), half))
             stats = where(move < n_moves, new, stats)
-        return self._sample.model.maximise(stats, None)
+        return self._sample.model.maximise(stats)
 
     def repaired(self, n: int, components: Array) -> Params:
         """Neighbours in which each of `components` is replaced by half of a healthy one."""
@@ -155,12 +155,12 @@ class Neighbourhood:
         stats.counts[:, components] = 0
         for component in components:
             stats = self._split(stats, np.full(n, component))
-        return self._sample.model.maximise(stats, None)
+        return self._sample.model.maximise(stats)
 
     def moved_to(self, seeds: Array) -> Params:
         """Neighbours with a component moved onto each of the sample's first rows `seeds`."""
         stats = self._born(*self._freed(len(seeds)), seeds, np.ones(len(seeds)))
-        return self._sample.model.maximise(stats, None)
+        return self._sample.model.maximise(stats)
 
     def grown(self, n: int) -> Stats:
         """Statistics of neighbours with one more component."""

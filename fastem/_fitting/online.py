@@ -14,7 +14,8 @@ from fastem._families.levels import take_inventory
 from fastem._families.model import Model, Params, Stats
 from fastem._families.tabular import TableMeans, TableParams
 from fastem._fitting.encoding import Input
-from fastem._fitting.passes import Query, expectation
+from fastem._fitting.expectation import Measures, Stack, expectation
+from fastem._fitting.passes import Question
 from fastem._fitting.preparation import Weighing
 from fastem._fitting.rows import Rows
 from fastem._sources import Chunk
@@ -37,9 +38,9 @@ def step_through(
     """One step for each small batch. `rows` says what the batches' weights stand for."""
     for batch in in_multiples(batches, 1, max(_STEP_ROWS, 4 * model.n_parameters)):
         step = rows.holding(batch)
-        evaluation = expectation(step, [Query(model, state.params, hard)])[0]
-        assert evaluation.stats is not None
-        old, new = state.stats, evaluation.stats
+        stack = Stack(model, state.params, step, Question(hard=hard))
+        expectation(step, [stack])
+        old, new, measured = state.stats, stack.statistics(), Measures(*stack.measures)
         total = old.counts.sum() + step.count
         # With one component no responsibility goes stale, so nothing needs forgetting.
         share = (step.count / total) ** (_DECAY if model.n_components > 1 else 1)
@@ -47,7 +48,7 @@ def step_through(
             old._replace(counts=old.counts * ((1 - share) * total / old.counts.sum())),
             new._replace(counts=new.counts * (share * total / step.count)),
         )
-        faded = state.log_likelihood + share * (evaluation.log_likelihood[0] - state.log_likelihood)
+        faded = state.log_likelihood + share * (measured.log_likelihood[0] - state.log_likelihood)
         state = Online(model.maximise(stats, state.params, rows.n_threads), stats, float(faded))
     return state
 

@@ -13,8 +13,9 @@ from fastem._families.gaussian import GaussianFamily
 from fastem._families.gaussian.columns import pattern_order
 from fastem._families.model import Model, Params
 from fastem._fitting.encoding import Encoder
-from fastem._fitting.passes import CALL_OPERATIONS, FLOAT32, FLOAT64, Packed, tile_dtype
+from fastem._fitting.packed import FLOAT32, Packed
 from fastem._kernels import driver
+from fastem._kernels.runtime.threads import CALL_OPERATIONS
 from fastem._kernels.tile import BITS
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch
@@ -61,17 +62,15 @@ class Predictor:
 
     @cached_property
     def _double(self) -> Packed:
-        return Packed(self._with(missing=False), self.params, FLOAT64)
+        return Packed.once(self._with(missing=False), self.params)
 
     @cached_property
     def _single(self) -> Packed:
-        model = self._with(missing=False)
-        suits = tile_dtype(model, self.params, float32=True) == FLOAT32
-        return Packed(model, self.params, FLOAT32) if suits else self._double
+        return Packed.once(self._with(missing=False), self.params, float32=True)
 
     @cached_property
     def _gappy(self) -> Packed:
-        return Packed(self._with(missing=True), self.params, FLOAT64)
+        return Packed.once(self._with(missing=True), self.params)
 
     def _with(self, missing: bool) -> Model:
         if self._gaussian is None or self._gaussian.missing == missing:
@@ -144,7 +143,7 @@ class Predictor:
 
 
 def _call(packed: Packed, batch: Batch, out: Predictions, n_threads: int) -> Callable[[], None]:
-    space = packed.workspace(batch, 1024, n_threads, faint=out.posterior.size > 0)
+    space = packed.workspace(batch, driver.PREDICTED_ROWS, n_threads, faint=out.posterior.size > 0)
     steps = packed.steps(batch, space, statistics=False)
     return driver.prediction(space, steps, packed.constants, packed.base[0], *out)
 

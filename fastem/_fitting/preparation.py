@@ -21,7 +21,7 @@ from fastem._fitting.encoding import Input
 from fastem._fitting.rows import Meter, Rows, power_of_two
 from fastem._kernels.gaussian.extremes import RUN
 from fastem._sources import Chunk
-from fastem._sources.batch import Batch, by_window, coalesced, in_multiples
+from fastem._sources.batch import Batch, by_window, coalesced, concatenate, in_multiples
 from fastem._sources.stream import Stream
 from fastem._types import Array
 
@@ -197,7 +197,17 @@ def prepare(
     except OutOfRange:
         chunks.fold(lambda items, _: [encoder.check_range(chunk) for chunk in items], operator.add)
         raise
-    return _rearranged(Prepared(rows, families, sample, survey.weighing), n_components, rng)
+    prepared = _rearranged(Prepared(rows, families, sample, survey.weighing), n_components, rng)
+    in_place = prepared.rows is rows and _rereadable(data, families) and data.table.in_memory
+    return prepared._replace(rows=_held(prepared.rows, families, in_place))
+
+
+def _held(rows: Rows, families: tuple[Family, ...], in_place: bool) -> Rows:
+    """Passes are quicker to set up on one batch: the user's own array, or a copy of few rows."""
+    n_bytes = rows.size * (Model(families, 1).cost.row_bytes + 24)
+    if rows.stream.local and (in_place or n_bytes <= rows.stream.budget.chunk_bytes):
+        return replace(rows, held=concatenate(list(rows.stream)))
+    return rows
 
 
 def _draw(rows: Rows, wanted: int, n_components: int, rng: np.random.Generator | None) -> Batch:

@@ -41,6 +41,7 @@ class Rows:
     n_threads: int
     meter: Meter = field(default_factory=Meter)
     journal: Any = None
+    held: Batch | None = None  # all the rows, if they are one batch that stays in memory
 
     @property
     def size(self) -> int:
@@ -52,8 +53,7 @@ class Rows:
 
     @property
     def job_threads(self) -> int:
-        """Dask runs many jobs at once, so each gets one thread."""
-        return self.n_threads if self.stream.local else 1
+        return self.stream.threads(self.n_threads)
 
     def take(self, positions: Array) -> Batch:
         """The rows at these positions, in this order."""
@@ -74,6 +74,7 @@ class Rows:
             count=weight / self.weight * self.count,
             meter=Meter(),
             journal=None,
+            held=batch,
         )
 
 

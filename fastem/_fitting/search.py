@@ -20,6 +20,7 @@ _LEG, _LONG_LEG = 6, 40  # steps between eliminations, and for the survivors
 _RUN = 20  # evaluations that a typical entrant in a race costs
 _POOL = 3  # distinct optima carried forward
 _LOST = -1e300  # the objective of a model under which some row is impossible
+_FEW = 3  # components, among which starts alone nearly always find the best arrangement
 _GUIDED_FROM = 6  # components
 _MIX = ("kmeans", "random_from_data", "k-means++", "random_from_data", "k-means++", "random")
 
@@ -28,13 +29,17 @@ def start_kinds(init_params: str, n: int) -> list[str]:
     return [_MIX[i % len(_MIX)] if init_params == "auto" else init_params for i in range(n)]
 
 
-def ranking(model: Model, fits: Fits, count: float) -> Array:
+def _finite(objective: Array) -> Array:
+    return np.fmax(objective, _LOST)
+
+
+def ranking(model: Model, params: Params, objective: Array, count: float) -> Array:
     """Best first: healthy fits by their objective, and then by how few components have
     collapsed."""
-    objective = np.nan_to_num(fits.objective, nan=_LOST, neginf=_LOST)
-    return np.lexsort(
-        (-objective, model.collapsed(fits.params, count).sum(axis=1), objective == _LOST)
-    )
+    if len(objective) == 1:
+        return np.zeros(1, np.intp)
+    objective = _finite(objective)
+    return np.lexsort((-objective, model.collapsed(params, count).sum(axis=1), objective == _LOST))
 
 
 def _budget(model: Model, n_rows: int, n_rivals: int) -> float:
@@ -56,8 +61,9 @@ class Search:
         self.model, self._data, self._rng = model, data, rng
         self._budget, self._spent = _budget(model, data.rows.size, n_rivals), 0
         self._unanimous = False  # whether all or many entrants in the last race tied for first
+        self._confirmed = False  # whether at least two did, in the end
         size = max(
-            np.clip(self._budget / 2500, 2048, 4096),
+            min(max(self._budget / 2500, 2048), 4096),
             3 * model.n_parameters,
             32 * model.n_components,
         )
@@ -77,7 +83,8 @@ class Search:
         while self.sample.rows.size < self._data.sample.size:
             self.sample = self._sample(self.sample.rows.size * _GROWTH)
             keep = self._affordable(1 - self._spent / self._budget, 1, _POOL)
-            pool = self._climb(take(pool, slice(keep)), _LONG_LEG)
+            run = self._run(take(pool, slice(keep)), _LONG_LEG)
+            pool = self._finish(run, self._climb(run))
         return take(pool, slice(1))
 
     def _repaired(self, pool: Fits) -> Fits:
@@ -107,10 +114,15 @@ class Search:
         """Rounds of moves, until two gain nothing or the budget is gone.
 
         A gain beyond what one component could win from noise shows that the optimum was a poor
-        one, and then the search goes on well past its budget.
+        one, and then the search goes on well past its budget. But with few components
+        and all the rows in view, an optimum that two starts have reached is seldom bettered.
         """
+        few = self.model.n_components <= _FEW and self.sample.rows.size == self._data.rows.size
+        if few and self._confirmed:
+            return pool
         # Starts that agree have probably found the best, so look further only if that is cheap.
-        idle, gain = self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2), np.inf
+        idle = max(few, self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2))
+        gain = 0.0 if few else np.inf
         while idle < 2 and self._spent < (6 if gain > self._luck else 0.7) * self._budget:
             before = pool.objective[0]
             pool = self._challenged(pool, self._moves(pool))
@@ -134,31 +146,41 @@ class Search:
 
     def _race(self, starts: Params, keep: int) -> Fits:
         """Climb a little, drop the worse two thirds, and repeat."""
-        fits = self._climb(starts, _LEG)
-        tied = np.abs(fits.objective - fits.objective[0]) < self._tie
-        self._unanimous = bool(tied.sum() >= min(9, len(tied)))
-        while len(fits.objective) > keep and not fits.converged.all():
-            n = max(keep, len(fits.objective) // 3)
-            fits = self._climb(take(fits, slice(n)), _LEG if n > keep else _LONG_LEG)
+        run = self._run(starts, _LEG)
+        order = self._climb(run)
+        tied = np.abs(_finite(run.objective) - _finite(run.objective[order[0]])) < self._tie
+        self._unanimous = bool(np.count_nonzero(tied) >= min(9, len(tied)))
+        while len(order) > keep and not run.converged[order].all():
+            order = order[: max(keep, len(order) // 3)]
+            run.extend(order, _LEG if len(order) > keep else _LONG_LEG)
+            order = self._climb(run, order)
+        fits = self._finish(run, order)
+        runners_up = np.abs(fits.objective[1:] - fits.objective[0])
+        self._confirmed = self._unanimous or bool((runners_up < self._tie).any())
         return fits
 
-    def _climb(self, start: Params | Fits, steps: int) -> Fits:
-        """Up to `steps` for each model, best first. A sample's own noise sets the tolerance."""
-        params, memory = (start.params, start.memory) if isinstance(start, Fits) else (start, None)
+    def _run(self, start: Params | Fits, steps: int) -> Accelerated:
+        """A sample's own noise sets the tolerance."""
         model, _, rows = self.sample
         noise = model.n_parameters * (1 / rows.size - 1 / self._data.rows.size)
-        tol = max(0.05 * noise, self._tie, 3e-5)
-        run = Accelerated(model, params, rows, tol, steps, memory)
-        run_em(rows, [run])
-        self._spent += run.n_evaluations * rows.size
-        fits = run.result()
-        fits = fits._replace(objective=np.nan_to_num(fits.objective, nan=_LOST, neginf=_LOST))
-        return take(fits, ranking(model, fits, rows.count))
+        return Accelerated(model, start, rows, max(0.05 * noise, self._tie, 3e-5), steps)
+
+    def _climb(self, run: Accelerated, among: Array | None = None) -> Array:
+        """Run until every model stops. Returns them, or those that are `among`, best first."""
+        run_em(run.rows, [run])
+        order = ranking(run.model, run.kept, run.objective, run.rows.count)
+        return order if among is None else order[np.sort(order.argsort()[among])]
+
+    def _finish(self, run: Accelerated, order: Array) -> Fits:
+        self._spent += run.n_evaluations * run.rows.size
+        fits = run.result(order)
+        return fits._replace(objective=_finite(fits.objective))
 
     def _best(self, pool: Fits) -> Fits:
-        pool = take(pool, ranking(self.model, pool, self.sample.rows.count))
-        repeats = np.append(False, np.abs(np.diff(pool.objective)) <= self._tie)
-        return take(pool, np.flatnonzero(~repeats)[:_POOL])
+        order = ranking(self.model, pool.params, pool.objective, self.sample.rows.count)
+        objective = pool.objective[order]
+        distinct = order[1:][np.abs(objective[1:] - objective[:-1]) > self._tie]
+        return take(pool, np.array([order[0], *distinct[: _POOL - 1]]))
 
     def _sample(self, size: int) -> Sample:
         batch = self._data.sample
@@ -167,7 +189,7 @@ class Search:
 
     def _affordable(self, share: float, least: int, most: int) -> int:
         """How many entrants a `share` of the budget pays for."""
-        return int(np.clip(share * self._budget / (_RUN * self.sample.rows.size), least, most))
+        return int(min(max(share * self._budget / (_RUN * self.sample.rows.size), least), most))
 
     @property
     def _luck(self) -> float:

@@ -12,7 +12,8 @@ import numpy as np
 from fastem._families.gaussian import STRUCTURES, GaussianFamily
 from fastem._families.model import Model, Params, Stats
 from fastem._families.trees import take, where
-from fastem._fitting.passes import statistics
+from fastem._fitting.expectation import Stack, expectation, statistics
+from fastem._fitting.passes import Question
 from fastem._fitting.rows import Rows
 from fastem._kernels.gaussian.seeding import spread_seeds
 from fastem._sources.batch import Batch
@@ -48,7 +49,7 @@ class Sample(NamedTuple):
 
     def grow(self, broad: Stats, hard: bool = True) -> Params:
         """Assign the rows to `broad` components, which stay in as a prior so that none is empty."""
-        stats = self.statistics(self.model.maximise(broad, None), hard)
+        stats = self.statistics(self.model.maximise(broad), hard)
         return self.model.maximise(self.model.merge(stats, broad), None, self.rows.n_threads)
 
 
@@ -84,12 +85,16 @@ def _lloyd(sample: Sample, family: GaussianFamily, means: Array) -> Array:
     model = Model((family,), means.shape[1])
     rows = sample.rows.holding(sample.batch._replace(parts=sample.batch.parts[:1], labels=None))
     broad = family.around(means.reshape(-1, family.d), means.shape[:2])
-    params = model.maximise(Stats(np.ones(means.shape[:2]), (broad,)), None)
+    stack = Stack(
+        model, model.maximise(Stats(np.ones(means.shape[:2]), (broad,))), rows, Question(hard=True)
+    )
+    means, settled = stack.params.parts[0].means, family.columns.scales / 50
     for _ in range(_LLOYD_STEPS):
-        means, before = statistics(rows, model, params, hard=True).parts[0].mean, means
-        if np.allclose(means, before, rtol=0, atol=family.columns.scales / 50):
+        expectation(rows, [stack])
+        moves = stack.stats.parts[0].mean - means
+        means += moves
+        if (np.abs(moves) <= settled).all():
             break
-        params = params._replace(parts=(params.parts[0]._replace(means=means),))
     return means
 
 
@@ -99,6 +104,6 @@ def _labelled(sample: Sample, broad: Stats) -> Stats:
     if labels is None or labels.max() < 0:
         return broad
     known = Sample.of(sample.model, sample.batch.pick(np.flatnonzero(labels >= 0)), sample.rows)
-    stats = known.statistics(known.model.maximise(take(broad, slice(1)), None))
+    stats = known.statistics(known.model.maximise(take(broad, slice(1))))
     merged = sample.model.merge(take(stats, np.zeros(len(broad.counts), int)), broad)
     return Stats(broad.counts, where(merged.counts > broad.counts, merged.parts, broad.parts))

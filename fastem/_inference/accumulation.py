@@ -173,7 +173,7 @@ def accumulate(predictor: Predictor, at: Coordinates, data: Input, squares: bool
     families, workers = predictor.model.families, at.workers(data.budget, data.n_threads)
     chunks = data.chunks(families)
     block = partial(_sum_block, predictor, at, squares)
-    job = partial(_sum_partition, block, data.encoder(families), at, workers if chunks.local else 1)
-    with blas_threads(data.n_threads if chunks.local else 1, at.size):
+    job = partial(_sum_partition, block, data.encoder(families), at, chunks.threads(workers))
+    with blas_threads(chunks.threads(data.n_threads), at.size):
         sums = chunks.fold(job, _merge)
     return sums or Sums(Weighing(), np.zeros(0), None, np.zeros(0), ())

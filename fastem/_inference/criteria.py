@@ -73,7 +73,7 @@ def total_scores(predictor: Predictor, data: Input, weight_kind: str, hard: bool
         predictor,
         data.encoder(families),
         wanted,
-        data.n_threads if chunks.local else 1,
+        chunks.threads(data.n_threads),
     )
     total, weighing = chunks.fold(job, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
     count = weighing.observations(weight_kind)

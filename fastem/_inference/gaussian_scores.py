@@ -31,7 +31,7 @@ class _GaussianScores(Scores):
         self.means, self.fixed_spread = params.means[0], "covariances" in family.fixed
         k = len(self.means)
         self.factors = np.broadcast_to(params.factors[0], (k, *params.factors.shape[2:]))
-        self.prior = None if family.prior is None else family.maximiser(k).prior
+        self.prior = family.prior_for(k)
 
     @abstractmethod
     def _spreads(self, evidence: Evidence) -> tuple[Array, Array]:

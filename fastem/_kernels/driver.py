@@ -3,6 +3,7 @@
 rows -> tile: log densities -> log-sum-exp -> statistics (or one result for each row)
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fastem._kernels import logsumexp as lse
 from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import leaf, step
-from fastem._kernels.runtime.threads import Launch, claim, launch
+from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.simd import add_totals, if_greater, load, store, width, zeros
 from fastem._kernels.target import aligned_empty, lanes_of, round_up
 from fastem._kernels.tile import BITS, GRAIN, Steps, Tile, Workspace, frozen
@@ -18,7 +19,10 @@ from fastem._types import Array
 
 TOP, SCORE, ENTROPY, FAR, COUNTS = range(5)
 """The first cells of a model's sums. The first three are weighted, and in bits; the entropy is
-summed only in a pass that takes no statistics."""
+summed only if asked for."""
+
+PREDICTED_ROWS = 512
+"""In one task."""
 
 _NO_WEIGHTS, _NO_LABELS = frozen(np.empty(0)), frozen(np.empty(0, np.int64))
 
@@ -47,7 +51,7 @@ def _job(
     weight_scale: float = 1.0,
     labels: Array | None = None,
 ) -> _Job:
-    height = round_up(constants.shape[1], lanes_of(space.dtype))
+    height = round_up(constants.shape[1], max(4, lanes_of(space.dtype)))  # whole panels
     return _Job(
         n_rows,
         space.lanes,
@@ -115,68 +119,81 @@ def _add_notes(tile: Tile, notes: Array, far: float) -> None:
 
 
 @step
-def _sum_blocks(
-    job: _Job, statistics: Array, hard: bool, far: float, block_rows: int, out: Array,
-    counter: Array, worker: int,
+def _sum_block(
+    job: _Job, statistics: Array, live: Array, hard: bool, entropy: bool, far: float,
+    block_rows: int, out: Array, task: int, worker: int,
 ) -> None:  # fmt: skip
-    n_blocks, n_models, n_sums = out.shape
-    notes = job.notes[worker]
-    task = claim(counter)
-    while task < n_blocks * n_models:
-        block, model = divmod(task, n_models)
-        sums, stop = out[block, model], min((block + 1) * block_rows, job.n_rows)
-        for cell in range(n_sums):
-            sums[cell] = 0.0
-        for start in range(block * block_rows, stop, job.lanes):
-            tile = _densities(job, worker, model, start, stop, sums)
-            _apply_weights_and_labels(job, tile)
-            if hard:
-                lse.harden(tile, notes)
-            else:
-                lse.soften(tile, notes, job.cutoff)
-            _add_notes(tile, notes, far)
-            if not len(statistics):
-                sums[ENTROPY] += lse.entropy(tile, notes)
-            lse.weigh(tile, notes, COUNTS)
-            for address in statistics:
-                call(address, (tile,))
-        task = claim(counter)
+    block, model = divmod(task, len(live))
+    sums, notes = out[block % len(out), model], job.notes[worker]
+    for cell in range(len(sums)):
+        sums[cell] = 0.0
+    stop = min((block + 1) * block_rows, job.n_rows) * live[model]
+    for start in range(block * block_rows, stop, job.lanes):
+        tile = _densities(job, worker, model, start, stop, sums)
+        _apply_weights_and_labels(job, tile)
+        if hard:
+            lse.harden(tile, notes)
+        else:
+            lse.soften(tile, notes, job.cutoff)
+        _add_notes(tile, notes, far)
+        if entropy:
+            sums[ENTROPY] += lse.entropy(tile, notes)
+        lse.weigh(tile, notes, COUNTS)
+        for address in statistics:
+            call(address, (tile,))
 
 
-def block_sums(
-    space: Workspace,
-    steps: list[Steps],
-    constants: Array,
-    *,
-    n_rows: int,
-    block_rows: int,
-    n_sums: int,
-    weights: Array | None = None,
-    weight_scale: float = 1.0,
-    labels: Array | None = None,
-    hard: bool = False,
-    far: float = -np.inf,
-) -> Array:
-    """One fused E step: (blocks, models, sums).
+class BlockSums:
+    """The fused E step on one batch of rows, for the models that are `live`.
 
-    Cell FAR counts the lanes whose likeliest component has a density below `far` bits.
+    Each iteration over it makes one pass, and yields the (blocks, models, sums) of up to
+    `call_blocks` blocks at a time, with how many rows those hold. Cell FAR counts the lanes whose
+    likeliest component has a density below `far` bits.
     """
-    job = _job(space, n_rows, constants, steps, weights, weight_scale, labels)
-    statistics = np.array([c.address for part in steps for c in part.statistics], np.int64)
-    out = aligned_empty((-(-n_rows // block_rows), len(constants), n_sums))
-    launch(_sum_blocks, (job, statistics, hard, far, block_rows, out), space.n_workers)
-    return out
+
+    def __init__(
+        self,
+        space: Workspace,
+        steps: list[Steps],
+        constants: Array,
+        live: Array,
+        *,
+        n_rows: int,
+        block_rows: int,
+        call_blocks: int,
+        n_sums: int,
+        weights: Array | None = None,
+        weight_scale: float = 1.0,
+        labels: Array | None = None,
+        hard: bool = False,
+        entropy: bool = False,
+        far: float = -np.inf,
+    ) -> None:
+        job = _job(space, n_rows, constants, steps, weights, weight_scale, labels)
+        statistics = np.array([c.address for part in steps for c in part.statistics], np.int64)
+        self._n_rows, self._block_rows = n_rows, block_rows
+        self._n_blocks = -(-n_rows // block_rows)
+        self._out = aligned_empty((min(call_blocks, self._n_blocks), len(live), n_sums))
+        arguments = job, statistics, live, hard, entropy, far, block_rows, self._out
+        n_tasks = self._n_blocks * len(live)
+        self._launch = Launch(_sum_block, arguments, n_tasks, space.n_workers, callees=steps)
+
+    def __iter__(self) -> Iterator[tuple[Array, int]]:
+        call_blocks, n_models, _ = self._out.shape
+        for first in range(0, self._n_blocks, call_blocks):
+            last = min(first + call_blocks, self._n_blocks)
+            self._launch.run(first * n_models, last * n_models)
+            n_rows = min(last * self._block_rows, self._n_rows) - first * self._block_rows
+            yield self._out[: last - first], n_rows
 
 
 @step
-def _predict_tiles(
-    job: _Job, base: float, scores: Array, labels: Array, posterior: Array,
-    counter: Array, worker: int,
-) -> None:  # fmt: skip
-    notes = job.notes[worker]
-    start = claim(counter) * job.lanes
-    while start < job.n_rows:
-        tile = _densities(job, worker, np.int64(0), start, job.n_rows, scores)
+def _predict_block(
+    job: _Job, base: float, scores: Array, labels: Array, posterior: Array, task: int, worker: int
+) -> None:
+    notes, stop = job.notes[worker], min((task + 1) * PREDICTED_ROWS, job.n_rows)
+    for start in range(task * PREDICTED_ROWS, stop, job.lanes):
+        tile = _densities(job, worker, np.int64(0), start, stop, scores)
         if len(labels):
             lse.find_best(tile, notes)
             tile_labels = labels[start:]
@@ -190,7 +207,6 @@ def _predict_tiles(
         for t in range(tile.size if posterior.size else 0):
             for k in range(tile.last):
                 posterior[start + t, k] = tile.joint[k, t] * notes[lse.SHARE, t]
-        start = claim(counter) * job.lanes
 
 
 def prediction(
@@ -209,4 +225,5 @@ def prediction(
     `posterior` with rows but no columns asks for true scores beside the labels.
     """
     job = _job(space, len(scores), constants, steps)
-    return Launch(_predict_tiles, (job, base, scores, labels, posterior), space.n_workers, steps)
+    arguments, n_tasks = (job, base, scores, labels, posterior), -(-len(scores) // PREDICTED_ROWS)
+    return Launch(_predict_block, arguments, n_tasks, space.n_workers, callees=steps)

@@ -2,25 +2,23 @@
 blocks were grouped into threads, chunks or files."""
 
 from fastem._kernels.runtime.jit import step
-from fastem._kernels.runtime.threads import claim, launch, workers_for
+from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._types import Array
 
 _STRIPE = 1024  # cells
 
 
 @step
-def _add_into_first(blocks: Array, counter: Array, worker: int) -> None:
-    start = claim(counter) * _STRIPE
-    while start < blocks.shape[1]:
-        for end in range(2, len(blocks) + 1, 2):
-            span = 1
-            while end % (2 * span) == 0:  # every subtree that ends here, smallest first
-                left = blocks[end - 2 * span][start : start + _STRIPE]
-                right = blocks[end - span][start:]
-                for cell in range(len(left)):
-                    left[cell] += right[cell]
-                span *= 2
-        start = claim(counter) * _STRIPE
+def _add_into_first(blocks: Array, stripe: int, worker: int) -> None:
+    start = stripe * _STRIPE
+    for end in range(2, len(blocks) + 1, 2):
+        span = 1
+        while end % (2 * span) == 0:  # every subtree that ends here, smallest first
+            left = blocks[end - 2 * span][start : start + _STRIPE]
+            right = blocks[end - span][start:]
+            for cell in range(len(left)):
+                left[cell] += right[cell]
+            span *= 2
 
 
 class SumTree:
@@ -37,8 +35,9 @@ class SumTree:
             size = min(size, self._n_blocks & -self._n_blocks or size)
             span, blocks = blocks[:size], blocks[size:]
             if size > 1:
-                workers = workers_for(span[0].size // _STRIPE, 4 * span.size, n_threads)
-                launch(_add_into_first, (span.reshape(size, -1),), workers)
+                n_stripes = -(-span.size // (size * _STRIPE))
+                workers = workers_for(n_stripes, 4 * span.size, n_threads)
+                Launch(_add_into_first, (span.reshape(size, -1),), n_stripes, workers)()
             self._n_blocks += size
             total = span[0].copy()
             while self._subtrees and self._subtrees[-1][0] == size:

@@ -2,83 +2,85 @@
 
 A point is (3, P): its position x, the EM step r from there, and the objective's gradient g. As r is
 g preconditioned, differences of r precondition differences of g, and no matrix is ever needed.
-A secant is (3, P) too: a move s, and the falls in r and g along it.
+A secant is (3, P) too: a move s, and the falls in r and g along it. Secants are kept in a ring.
 """
 
-from fastem._kernels.runtime.jit import kernel, leaf
-from fastem._kernels.simd import load, total, width, zeros
+from fastem._kernels.runtime.jit import leaf, subroutine
+from fastem._kernels.simd import load, store, total, width, zeros
 from fastem._types import Array
 
 POSITION, EM_STEP, GRADIENT = range(3)
 _LEAST_CURVATURE = 0.2  # as a share of what was expected; it lets steps grow fivefold at a time
 
 
-@leaf
-def _dot(a: Array, i: int, b: Array, j: int) -> float:
+@subroutine
+def dot(a: Array, b: Array) -> float:
     whole, rest = zeros(a, 1, 1), 0.0
-    edge = a.shape[1] - a.shape[1] % width(whole)
+    edge = len(a) - len(a) % width(whole)
     for p in range(0, edge, width(whole)):
-        whole += load(a, i, p, 1, 1) * load(b, j, p, 1, 1)
-    for p in range(edge, a.shape[1]):
-        rest += a[i, p] * b[j, p]
+        whole += load(a[None, :], 0, p, 1, 1) * load(b[None, :], 0, p, 1, 1)
+    for p in range(edge, len(a)):
+        rest += a[p] * b[p]
     return total(whole) + rest
 
 
+@subroutine
+def blend(out: Array, weight: float, a: Array, other_weight: float, b: Array) -> None:
+    """`out` may be `a` or `b`, which would stop the compiler from vectorising a plain loop."""
+    span = width(zeros(a, 1, 1))
+    edge = len(a) - len(a) % span
+    for p in range(0, edge, span):
+        mix = load(a[None, :], 0, p, 1, 1) * weight + load(b[None, :], 0, p, 1, 1) * other_weight
+        store(out[None, :], 0, p, mix)
+    for p in range(edge, len(a)):
+        out[p] = weight * a[p] + other_weight * b[p]
+
+
+@subroutine
+def copy(out: Array, source: Array) -> None:
+    for p in range(len(out)):
+        out[p] = source[p]
+
+
 @leaf
-def _combine(target: Array, keep: float, source: Array, add: float) -> None:
-    for p in range(len(target)):
-        target[p] = keep * target[p] + add * source[p]
+def remember(old: Array, new: Array, length: float, secant: Array) -> bool:
+    """Fill the `secant` of a move of `length` times the direction, and say whether it is usable.
 
-
-@kernel
-def remember(old: Array, new: Array, lengths: Array, secants: Array, counts: Array) -> None:
-    """Add each model's secant from `old` to `new`, a move of `lengths` times its direction.
-
-    Where the objective is flat or convex the secant is damped by Powell's rule. A length of 0 adds
-    nothing. `secants` is a ring of (models, memory, 3, P); `counts` says how many went in.
+    Where the objective is flat or convex it is damped by Powell's rule.
     """
-    for m in range(len(old)):
-        if not lengths[m]:
-            continue
-        secant = secants[m, counts[m] % secants.shape[1]]
-        for row in range(3):
-            sign = 1.0 if row == POSITION else -1.0
-            for p in range(old.shape[2]):
-                secant[row, p] = sign * (new[m, row, p] - old[m, row, p])
-        expected = lengths[m] * _dot(secant, POSITION, old[m], GRADIENT)
-        curvature = _dot(secant, POSITION, secant, GRADIENT)
-        if curvature < _LEAST_CURVATURE * expected:
-            keep = (1 - _LEAST_CURVATURE) * expected / (expected - curvature)
-            for row in range(EM_STEP, GRADIENT + 1):
-                _combine(secant[row], keep, old[m, row], (1 - keep) * lengths[m])
-        usable = (
-            _dot(secant, POSITION, secant, GRADIENT) > 0
-            and _dot(secant, EM_STEP, secant, GRADIENT) > 0
-        )
-        counts[m] = counts[m] + 1 if usable else 0
+    for row in range(3):
+        sign = 1.0 if row == POSITION else -1.0
+        blend(secant[row], sign, new[row], -sign, old[row])
+    expected = length * dot(secant[POSITION], old[GRADIENT])
+    curvature = dot(secant[POSITION], secant[GRADIENT])
+    if curvature < _LEAST_CURVATURE * expected:
+        keep = (1 - _LEAST_CURVATURE) * expected / (expected - curvature)
+        for row in range(EM_STEP, GRADIENT + 1):
+            blend(secant[row], keep, secant[row], (1 - keep) * length, old[row])
+        curvature = dot(secant[POSITION], secant[GRADIENT])
+    return curvature > 0 and dot(secant[EM_STEP], secant[GRADIENT]) > 0
 
 
-@kernel
-def directions(points: Array, secants: Array, counts: Array, out: Array, work: Array) -> None:
-    """Put each model's quasi-Newton step in `out[:, EM_STEP]`, by the two-loop recursion.
-
-    `out` starts as a copy of `points`, and `work` is (2, memory). With no secants, it is the EM
-    step.
-    """
-    memory = secants.shape[1]
-    for m in range(len(points)):
-        state, used = out[m], min(counts[m], memory)
-        for age in range(used):
-            secant = secants[m, (counts[m] - 1 - age) % memory]
-            work[0, age] = _dot(secant, POSITION, secant, GRADIENT)
-            work[1, age] = _dot(secant, POSITION, state, GRADIENT) / work[0, age]
-            for row in range(EM_STEP, GRADIENT + 1):
-                _combine(state[row], 1.0, secant[row], -work[1, age])
-        if used:
-            newest = secants[m, (counts[m] - 1) % memory]
-            stretch = min(max(work[0, 0] / _dot(newest, EM_STEP, newest, GRADIENT), 1.0), 10.0)
-            _combine(state[EM_STEP], stretch, state[EM_STEP], 0.0)
-        for age in range(used - 1, -1, -1):
-            secant = secants[m, (counts[m] - 1 - age) % memory]
-            back = _dot(secant, GRADIENT, state, EM_STEP) / work[0, age]
-            _combine(state[EM_STEP], 1.0, secant[POSITION], work[1, age] - back)
+@leaf
+def find_direction(
+    point: Array, secants: Array, count: int, direction: Array, gradient: Array, work: Array
+) -> None:
+    """The quasi-Newton step after `count` secants, by the two-loop recursion. With none, it is the
+    EM step. `gradient` and the (2, memory) `work` are scratch."""
+    copy(direction, point[EM_STEP])
+    copy(gradient, point[GRADIENT])
+    used, curvatures, weights = min(count, len(secants)), work[0], work[1]
+    for age in range(used):
+        secant = secants[(count - 1 - age) % len(secants)]
+        curvatures[age] = dot(secant[POSITION], secant[GRADIENT])
+        weights[age] = dot(secant[POSITION], gradient) / curvatures[age]
+        blend(direction, 1.0, direction, -weights[age], secant[EM_STEP])
+        blend(gradient, 1.0, gradient, -weights[age], secant[GRADIENT])
+    if used:
+        newest = secants[(count - 1) % len(secants)]
+        stretch = min(max(curvatures[0] / dot(newest[EM_STEP], newest[GRADIENT]), 1.0), 10.0)
+        blend(direction, stretch, direction, 0.0, direction)
+    for age in range(used - 1, -1, -1):
+        secant = secants[(count - 1 - age) % len(secants)]
+        back = dot(secant[GRADIENT], direction) / curvatures[age]
+        blend(direction, 1.0, direction, weights[age] - back, secant[POSITION])

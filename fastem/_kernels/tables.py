@@ -108,7 +108,7 @@ def _densities(
         )
         for k in range(first, min(first + width(zero), tile.last), _LANES):
             for t in range(0, len(tile.rows), _LANES):
-                accumulate(tile.joint, k, t, load_turned(by_row, None, t, k - first, by_row))
+                accumulate(tile.joint, k, t, load_turned(by_row, t, k - first, by_row))
 
 
 @step
@@ -120,7 +120,7 @@ def _statistics(
     for first in range(0, tile.last, size):
         for k in range(first, min(first + size, tile.last), _LANES):
             for t in range(0, tile.size, _LANES):
-                store(by_row, t, k - first, load_turned(tile.joint, None, k, t, by_row))
+                store(by_row, t, k - first, load_turned(tile.joint, k, t, by_row))
         _visit_all(
             codes, counts, tile, tile.sums[at + first * n_cells :][None, :], by_row, band, True
         )
@@ -139,23 +139,30 @@ def padded_components(k: int) -> int:
 
 
 class TablePlan:
-    """A (models, cells, k) table of log densities, in the form that the steps read."""
+    """For each model a (cells, k) table of log densities, in the form that the steps read.
 
-    constants: Any = 0.0
+    Rows are `Codes` if there are `offsets`, and otherwise anything with the fields of `Counts`.
+    """
 
-    def __init__(self, table: Array) -> None:
-        n_models, self._n_cells, self._k = table.shape
-        n_bands, registers = _bands(self._k)
-        self._band, size = extent(registers), registers * _LANES
-        self._tables = aligned_zeros((n_models, n_bands, self._n_cells, size))
-        for b in range(n_bands):
-            part = table[:, :, b * size : (b + 1) * size]
-            np.multiply(part, BITS, out=self._tables[:, b, :, : part.shape[2]])
+    def __init__(self, n_models: int, n_cells: int, k: int, offsets: Array | None = None) -> None:
+        self._n_cells, self._k, self._offsets = n_cells, k, offsets
+        n_bands, registers = _bands(k)
+        self._band = extent(registers)
+        self._tables = aligned_zeros((n_models, n_bands, n_cells, registers * _LANES))
         self.n_sums = self._tables[0].size
 
-    def steps(self, rows: Codes | Counts, space: Workspace, at: int | None) -> Steps:
-        rows = type(rows)(*map(frozen, rows))
-        entries = (rows, None) if isinstance(rows, Codes) else (None, rows)
+    def fill(self, models: Array | slice, tables: Array) -> None:
+        size = self._tables.shape[3]
+        for b in range(self._tables.shape[1]):
+            part = tables[:, :, b * size : (b + 1) * size]
+            self._tables[models, b, :, : part.shape[2]] = part * BITS
+
+    def steps(self, part: Any, space: Workspace, at: int | None) -> Steps:
+        entries: tuple[Codes | None, Counts | None]
+        if self._offsets is None:
+            entries = None, Counts(*map(frozen, (part.starts, part.cells, part.values)))
+        else:
+            entries = Codes(frozen(part), frozen(self._offsets)), None
         turned = aligned_zeros((space.n_workers, space.lanes, self._tables.shape[3]))
         flat = self._tables.reshape(*self._tables.shape[:2], -1)
         densities = [space.bind(_densities, self._band, flat, *entries, turned)]
@@ -166,6 +173,6 @@ class TablePlan:
         )
 
     def totals(self, sums: Array) -> Array:
-        """Unpack this family's cells of sums into the table's shape."""
-        banded = sums.reshape(self._tables.shape).swapaxes(1, 2)
+        """Unpack some models' cells of sums into the shape of their tables."""
+        banded = sums.reshape(len(sums), *self._tables.shape[1:]).swapaxes(1, 2)
         return banded.reshape(len(sums), self._n_cells, -1)[:, :, : self._k]

@@ -16,6 +16,9 @@ from fastem._types import Array
 BITS = 1 / math.log(2)
 """Log densities in a tile are in bits: natural logarithms times this."""
 
+WHITE_BITS = math.sqrt(BITS / 2)
+"""Times this, a whitened value's square is in bits of log density."""
+
 GRAIN = 8
 """A tile's width is a multiple of this many registers."""
 
@@ -39,6 +42,15 @@ class Tile(NamedTuple):
 def narrowed(tile: Tile, k: int, size: int, rows: Array) -> Tile:
     """The tile with one component, and perhaps other rows."""
     return Tile(tile.worker, tile.model, k, k + 1, size, rows, tile.joint, tile.weights, tile.sums)
+
+
+@leaf
+def borrowed(tile: Tile, joint: Array) -> Tile:
+    """The tile with only its first component, whose values are in the first row of `joint`."""
+    k = 0 * tile.first  # a literal 0 would give the tile another type
+    return Tile(
+        tile.worker, tile.model, k, k + 1, tile.size, tile.rows, joint, tile.weights, tile.sums
+    )
 
 
 def _example(dtype: Any) -> Tile:

@@ -55,6 +55,6 @@ def sample_points(predictor: Predictor, data: Input, columns: Sequence[int]) -> 
     """`columns` are positions among the model's Gaussian ones."""
     families = predictor.model.families
     chunks = data.chunks(families)
-    n_threads = data.n_threads if chunks.local else 1
+    n_threads = chunks.threads(data.n_threads)
     job = partial(_sample, predictor, data.encoder(families), columns, n_threads)
     return chunks.fold(job, Points.merge)

@@ -19,6 +19,8 @@ from fastem._types import Array, Data
 class MemoryTable(BlockTable):
     """One array or data frame."""
 
+    in_memory = True
+
     def __init__(self, block: Block) -> None:
         self._block = block
         self.names, self.n_columns, self.n_rows = block.names, block.n_columns, block.size

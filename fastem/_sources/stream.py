@@ -36,6 +36,10 @@ class Stream(Generic[T]):
         """Run `job(items, partition)` on each partition, and merge the results in order."""
         return job(self.read(), 0)
 
+    def threads(self, n_threads: int) -> int:
+        """For each job. Dask runs many at once, so there each gets one."""
+        return n_threads if self.local else 1
+
     def stack(self, job: Callable[[T], Array], like: Callable[[], Array]) -> Any:
         """One array of every item's results, of which `like()` is an example with no rows."""
         results = [job(item) for item in self.read()]

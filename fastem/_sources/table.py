@@ -76,6 +76,7 @@ class Table(ABC):
 
     names: tuple[str, ...] | None
     n_columns: int
+    in_memory: bool = False
     direct: bool = False
     """Whether reading `numbers` again costs no more than reading a kept copy of them."""
     paths: tuple[Path, ...] = ()

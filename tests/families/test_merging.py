@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastem import CategoricalStats, GaussianStats, reference
-from fastem._fitting.passes import Query, expectation
+from fastem._fitting.expectation import statistics
 from fastem._fitting.rows import Meter
 from fastem._sources import open_table
 from tests.support import FAMILIES, problem
@@ -26,12 +26,12 @@ def mixture_statistics(family, missing):
     def read(rows):
         job = estimator._job(open_table(case.X), WEIGHTS * np.isin(np.arange(N), rows), None, True)
         model, data = estimator._prepare(job, None, Meter(), True)
-        return model, expectation(data.rows, [Query(model, params)])[0].stats
+        return model, statistics(data.rows, model, params)
 
     def values(piece):
         """After the M step, because a tied scatter matrix has meaning only once pooled."""
         model, stats = piece
-        return [stats.counts, *(v for part in model.maximise(stats, None).parts for v in part[:2])]
+        return [stats.counts, *(v for part in model.maximise(stats).parts for v in part[:2])]
 
     return read, lambda a, b: (a[0], a[0].merge(a[1], b[1])), values
 

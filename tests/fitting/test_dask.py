@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import fastem
-from fastem._families.model import Model
+from fastem._fitting.em import Run
 from tests.support import ONE_OF_EACH, assert_close, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -108,7 +108,7 @@ def test_an_error_names_the_partition_and_the_cell(scheduler):
 
 def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
     case = problem("full", N)
-    local, maximise, killed = case.stepped(5).fit(case.X), Model.maximise, []
+    local, advance, killed = case.stepped(5).fit(case.X), Run.advance, []
 
     def kill_the_busiest_worker(*arguments):
         if not killed:
@@ -117,11 +117,11 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
             assert held[worker]
             killed.append(client.run(os.getpid)[worker])
             os.kill(killed[0], signal.SIGKILL)
-        return maximise(*arguments)
+        return advance(*arguments)
 
     for nanny in client.cluster.workers.values():
         nanny.close_gracefully()  # the worker stays dead, so no restart races the teardown
-    monkeypatch.setattr(Model, "maximise", kill_the_busiest_worker)
+    monkeypatch.setattr(Run, "advance", kill_the_busiest_worker)
     with dask.config.set(scheduler=client):
         assert_close(case.stepped(5).fit(partitioned(case.X)), local, 1e-9)
     assert killed

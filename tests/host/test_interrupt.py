@@ -8,6 +8,7 @@ import pytest
 
 from fastem import GaussianMixture, GaussianStats
 from fastem._kernels import driver
+from fastem._kernels.runtime.threads import usable_cores
 from tests.support import ONE_OF_EACH, bits, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,19 +24,28 @@ def default_handler():
 
 @pytest.fixture
 def ctrl_c_at(monkeypatch):
-    """Send a real SIGINT as the nth call of the tile driver begins. Returns the calls' sizes."""
-    job = driver._job
+    """Send a real SIGINT at the nth call of the tile driver. Returns each thread's rows in each."""
+    each = driver.BlockSums.__iter__, driver.prediction
 
     def arrange(n):
         calls = []
 
-        def watched(space, n_rows, *rest):
-            calls.append(n_rows / space.n_workers)
+        def note(n_rows):
+            calls.append(n_rows / usable_cores())
             if len(calls) == n:
                 signal.raise_signal(signal.SIGINT)
-            return job(space, n_rows, *rest)
 
-        monkeypatch.setattr(driver, "_job", watched)
+        def summing(bound):
+            for blocks, n_rows in each[0](bound):
+                note(n_rows)
+                yield blocks, n_rows
+
+        def predicting(space, steps, constants, base, scores, *rest):
+            note(len(scores))
+            return each[1](space, steps, constants, base, scores, *rest)
+
+        monkeypatch.setattr(driver.BlockSums, "__iter__", summing)
+        monkeypatch.setattr(driver, "prediction", predicting)
         return calls
 
     return arrange

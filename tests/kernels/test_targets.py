@@ -50,23 +50,23 @@ def test_bounds_checks_see_vector_loads_and_stores():
     program = """
         import numpy as np, pytest
         from fastem._kernels.runtime.jit import _OPTIONS, njit
-        from fastem._kernels.runtime.threads import launch
+        from fastem._kernels.runtime.threads import Launch
         from fastem._kernels.simd import load, store
         from fastem._kernels.target import lanes_of
 
         @njit(**_OPTIONS)
-        def copy(array, source, target, counter, worker):
+        def copy(array, source, target, task, worker):
             store(array, target[0], target[1], load(array, source[0], source[1], 1, 1))
 
         # A window on a larger array, so that a missed check would harm nothing.
         array = np.zeros((4, 2 * lanes_of(float)))[1:3]
         last = lanes_of(float)
         for n_workers in (1, 2):
-            launch(copy, (array, (0, 0), (1, last)), n_workers)
+            Launch(copy, (array, (0, 0), (1, last)), 2, n_workers)()
             for outside in ((0, last + 1), (0, -1), (2, 0), (-1, 0)):
                 for ends in ((outside, (0, 0)), ((0, 0), outside)):
                     with pytest.raises(IndexError, match="out of bounds"):
-                        launch(copy, (array, *ends), n_workers)
+                        Launch(copy, (array, *ends), 2, n_workers)()
         print("caught")
     """
     assert "caught" in run_python(program, NUMBA_BOUNDSCHECK=1)[0]

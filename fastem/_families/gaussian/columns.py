@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem._families.gaussian.floors import LARGEST, SMALLEST_SPREAD, automatic_floors
 from fastem._kernels.gaussian.gaps import pattern_keys
+from fastem._kernels.gaussian.spreads import spreads
 from fastem._kernels.tile import frozen
 from fastem._sources.batch import Batch
 from fastem._types import Array
@@ -41,32 +42,25 @@ def describe(
 ) -> Columns:
     """`survey` is from `extremes`."""
     low, high = survey[0], -survey[1]
-    for j in np.flatnonzero(low > high):
+    for j in (low > high).nonzero()[0]:
         raise ValueError(f"Column {names[j]} has no observed value. Leave it out.")
     largest = check_range(survey)
     spans = high - low
-    for j in np.flatnonzero((spans > 0) & (spans < SMALLEST_SPREAD)):
+    for j in ((spans > 0) & (spans < SMALLEST_SPREAD)).nonzero()[0]:
         raise ValueError(
             f"Column {names[j]} spans only {spans[j]:.3g}, so float64 cannot hold its variance. "
             "Change its units."
         )
-    ordered = np.sort(np.array(sample.T, np.float64, order="C"), axis=1)  # NaN goes last
-    steps = np.diff(ordered, axis=1)
-    gaps = np.minimum(np.where(steps > 0, steps, np.inf).min(axis=1, initial=np.inf), survey[2])
-    seen = ~np.isnan(sample)
-    shares = seen * (weights / weights.max())[:, None]
-    shares /= np.maximum(shares.sum(axis=0), 1e-300)
-    means = low + np.einsum("ij,ij->j", shares, np.where(seen, sample - low, 0))
-    filled = np.where(seen, sample, means)
-    variances = np.einsum("ij,ij->j", shares, np.square(filled - means))
-    variances = np.where(variances > 0, variances, spans**2 / n_rows)  # the sample saw one value
-    ranks = (np.maximum(seen.sum(axis=0) - 1, 0)[:, None] * [0.1, 0.9]).round().astype(int)
-    scales = np.diff(np.take_along_axis(ordered, ranks, axis=1))[:, 0] / 2.56  # 1 for a unit normal
-    scales = np.where(scales > spans / LARGEST + SMALLEST_SPREAD, scales, np.sqrt(variances))
-    floors, varying = automatic_floors(gaps, variances, spans), spans > 0
+    means, variances, seen, gaps, ranges = spreads(sample, weights, low)
     n = max(weights.sum(), len(weights), 2)
-    centred = (filled - means) * np.sqrt(weights / weights.sum() * n / (n - 1))[:, None]
-    spread = centred.T @ centred if full else np.square(centred).sum(axis=0)
+    spread = variances * seen * (n / (n - 1))
+    if full:
+        centred = np.nan_to_num(sample - means) * np.sqrt(weights / weights.sum())[:, None]
+        spread = centred.T @ centred * (n / (n - 1))
+    variances = np.where(variances > 0, variances, spans**2 / n_rows)  # the sample saw one value
+    scales = ranges / 2.56  # 1 for a unit normal
+    scales = np.where(scales > spans / LARGEST + SMALLEST_SPREAD, scales, np.sqrt(variances))
+    floors, varying = automatic_floors(np.minimum(gaps, survey[2]), variances, spans), spans > 0
     return Columns(means, np.where(varying, scales, 1.0), floors, varying, largest, spread)
 
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastem._families.family import Cost, Family
-from fastem._families.gaussian import rounding, values
+from fastem._families.family import Chart, Cost, Family, Form, Navigator
+from fastem._families.gaussian import rounding
 from fastem._families.gaussian.columns import (
     Columns,
     check_range,
@@ -19,18 +19,23 @@ from fastem._families.gaussian.columns import (
     sort_by_pattern,
 )
 from fastem._families.gaussian.floors import CONSTANT_VARIANCE, LARGEST
-from fastem._families.gaussian.maximiser import Maximiser
-from fastem._families.gaussian.prior import make_prior
+from fastem._families.gaussian.maximiser import Constraints, Maximiser
+from fastem._families.gaussian.prior import Prior, make_prior
 from fastem._families.gaussian.shapes import halves, spikes
 from fastem._families.gaussian.structures import Structure
-from fastem._families.gaussian.values import GaussianMoments, GaussianParams, diagonals, square
-from fastem._families.trees import leading, ratio
+from fastem._families.gaussian.values import GaussianMoments, GaussianParams, matrices
+from fastem._families.trees import leading
+from fastem._kernels.gaussian import updates
 from fastem._kernels.gaussian.extremes import extremes
-from fastem._kernels.gaussian.plan import GaussianPlan
+from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
+from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
 from fastem._kernels.gaussian.sampling import draw_rows
+from fastem._kernels.secants import POSITION
 from fastem._sources import Chunk, Table
 from fastem._sources.batch import Batch
 from fastem._types import Array
+
+_POOLED_ROWS = 2048  # fewer gain little, and their fits are taken to the last digit
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -89,35 +94,43 @@ class GaussianFamily(Family):
             operations = min(operations, 2 * d * (d + 3) + 8 * d * k)
         return Cost(operations * (4 if self.missing else 1) + 8 * d, k * (cells + d), 8 * d, 2048)
 
-    def plan(
-        self, params: GaussianParams, dtype: np.dtype[Any], previous: Any = None
-    ) -> GaussianPlan:
-        centres = None if previous is None else previous.mean
-        return GaussianPlan(
-            params.means, params.factors, dtype, missing=self.missing, centres=centres
-        )
+    def _blank_covariances(self, n_models: int, k: int) -> Array:
+        shape = (self.d,) if self.structure.diagonal else (self.d, self.d)
+        return np.zeros((n_models, 1 if self.structure.pooled else k, *shape))
 
-    def statistics(self, plan: GaussianPlan, sums: Array, counts: Array) -> GaussianMoments:
-        centres, first, second, pool = plan.moments(sums)
-        shift = ratio(first, counts[..., None])
-        if pool is None:
-            covariance = ratio(second, leading(counts, second)) - square(shift, second)
-            if not self.structure.pooled:
-                return GaussianMoments(centres, shift, covariance)
-            covariance = values.average(covariance, counts)
-        else:
-            offsets = ((centres - pool) + shift) * np.sqrt(counts)[..., None]
-            between = np.einsum("mki,mkj->mij", offsets, offsets)[:, None]
-            covariance = (second - between) / leading(counts.sum(axis=1), second)
-        return GaussianMoments(centres, shift, np.broadcast_to(covariance, (*shift.shape, self.d)))
+    def blank(self, n_models: int, k: int) -> GaussianParams:
+        covariances, factors = (self._blank_covariances(n_models, k) for _ in range(2))
+        means, floored = np.zeros((n_models, k, self.d)), np.zeros((n_models, k), bool)
+        return GaussianParams(means, covariances, factors, floored)
+
+    def blank_statistics(self, n_models: int, k: int) -> GaussianMoments:
+        means = np.zeros((n_models, k, self.d))
+        return GaussianMoments.at(means, self._blank_covariances(n_models, k))
 
     def suits_float32(self, params: GaussianParams) -> bool:
         return not self.missing and rounding.suits_float32(
             params, self.columns.largest if self.columns else 0
         )
 
-    def inexact(self, plan: GaussianPlan, stats: GaussianMoments, dtype: np.dtype[Any]) -> bool:
-        return rounding.inexact(stats, plan.pool, self.floors if self.columns else 0.0, dtype)
+    def pools(self, k: int, n_rows: int) -> bool:
+        if self.missing or self.structure.pooled:
+            return not self.missing and k > 1
+        return n_rows >= _POOLED_ROWS and pooling_pays(self.d, k, self.structure.diagonal)
+
+    def plan(self, params: GaussianParams, live: Array, form: Form) -> CentredPlan | PooledPlan:
+        means, factors = params.means, matrices(params.factors)
+        if form.pooled:
+            return PooledPlan(means, matrices(params.covariances), factors, live, form.dtype)
+        return CentredPlan(means, factors, live, form.dtype, self.missing)
+
+    def collector(
+        self, plan: Any, params: GaussianParams, sums: Array, at: int, stats: Any, live: Array
+    ) -> rounding.Collector:
+        floors = self.floors if self.columns else np.zeros(self.d)
+        return rounding.Collector(plan.layout(at), params.means, sums, stats, floors, live)
+
+    def recentre(self, plan: CentredPlan, stats: GaussianMoments) -> None:
+        plan.about[:] = stats.mean
 
     @cached_property
     def floors(self) -> Array:
@@ -135,28 +148,31 @@ class GaussianFamily(Family):
             floors = np.minimum(floors, self.reg_covar)
         return floors
 
+    @property
+    def has_prior(self) -> bool:
+        return self.prior is not None
+
     @cached_property
-    def _maximisers(self) -> dict[int, Maximiser]:
+    def _priors(self) -> dict[int, Prior]:
         return {}
 
-    def maximiser(self, k: int) -> Maximiser:
-        if k not in self._maximisers:
-            columns, prior = self.columns, None
-            if self.prior is not None:
-                prior = make_prior(self.prior, self.structure, k, columns.means, columns.covariance)
-            self._maximisers[k] = Maximiser(
-                self.structure, self.fixed, prior, self.reg_covar, self.floors, columns.varying
-            )
-        return self._maximisers[k]
+    def prior_for(self, k: int) -> Prior | None:
+        if self.prior is not None and k not in self._priors:
+            facts = self.columns.means, self.columns.covariance
+            self._priors[k] = make_prior(self.prior, self.structure, k, *facts)
+        return self._priors.get(k)
 
-    def maximise(
-        self, stats: Any, counts: Array, previous: Any, n_threads: int = 1
-    ) -> GaussianParams:
-        return self.maximiser(counts.shape[1])(stats, counts, previous, n_threads)
+    def maximiser(
+        self, out: GaussianParams, previous: GaussianParams | None, live: Array, n_threads: int
+    ) -> Maximiser:
+        prior, varying = self.prior_for(out.means.shape[1]), self.columns.varying
+        rules = Constraints(self.structure, self.fixed, prior, self.reg_covar, self.floors, varying)
+        return Maximiser(rules, out, previous, live, n_threads)
 
-    def log_prior(self, params: GaussianParams) -> Array | float:
-        prior = self.prior is not None and self.maximiser(params.means.shape[1]).prior
-        return prior.log_density(params) if prior else 0.0
+    def log_prior(self, params: GaussianParams) -> Array:
+        prior = self.prior_for(params.means.shape[1])
+        assert prior is not None
+        return prior.log_density(params)
 
     def merge(self, a: GaussianMoments, b: GaussianMoments, share: Array) -> GaussianMoments:
         return a.merge(b, share)
@@ -166,35 +182,30 @@ class GaussianFamily(Family):
         shape = (*means.shape[:2], *covariances.shape[2:])
         return GaussianMoments.at(means, np.broadcast_to(covariances, shape))
 
-    def to_vector(self, stats: GaussianMoments) -> Array:
-        covariance = stats.covariance
-        if self.structure.spherical:
-            covariance = covariance.mean(axis=2, keepdims=True).repeat(self.d, axis=2)
-        return np.concatenate([stats.mean, covariance.reshape(*covariance.shape[:2], -1)], axis=2)
+    @property
+    def n_coordinates(self) -> int:
+        return self.d * (2 if self.structure.diagonal else self.d + 1)
 
-    def from_vector(self, vector: Array) -> GaussianMoments:
-        means, covariance = vector[..., : self.d], vector[..., self.d :]
-        if not self.structure.diagonal:
-            covariance = covariance.reshape(*means.shape, self.d)
-        return GaussianMoments.at(means, covariance)
-
-    def gradient(self, params: GaussianParams, step: Array) -> Array:
-        means, _, covariance = self.from_vector(step)
-        precision = values.precisions(params.factors)
-        if self.structure.diagonal:
-            parts = precision * means, precision * covariance * precision / 2
-        else:
-            parts = (precision @ means[..., None])[..., 0], precision @ covariance @ precision / 2
-        return np.concatenate([part.reshape(*step.shape[:2], -1) for part in parts], axis=2)
-
-    def overshoots(self, params: GaussianParams, beyond: Array, n_threads: int) -> Array:
-        """Whether any covariance would shrink, in any direction, by most of its current size."""
-        room = (
-            0.7 * params.covariances
-            + self.from_vector(beyond).covariance[:, : params.covariances.shape[1]]
+    def navigator(
+        self, chart: Chart, stats: Any, trial: Any, kept: Any, live: Array, n_threads: int
+    ) -> Navigator:
+        """The mean, and then the covariance."""
+        vectors, at, shares, allowed = chart
+        factors, spherical = matrices(trial.factors), self.structure.spherical
+        own = vectors[:, POSITION, :, at : at + self.n_coordinates]
+        covariance = own[..., self.d :].reshape(*shares.shape, *trial.factors.shape[2:])
+        views, where = (
+            GaussianMoments.at(own[..., : self.d], covariance),
+            (factors, live, n_threads),
         )
-        lengths = room if self.structure.diagonal else diagonals(values.factorise(room, n_threads))
-        return np.logical_not((lengths > 0).all(axis=(1, 2)))
+        exact = shares.shape[1] == 1 and not self.missing
+        locating = stats.for_kernels, shares, factors, spherical, exact, vectors, at
+        reining = matrices(kept.covariances), vectors, at, allowed
+        return Navigator(
+            for_matrices(updates.locate, locating, product_scratch, *where),
+            for_matrices(updates.rein, reining, elimination_scratch, *where),
+            lambda: views,
+        )
 
     def around(self, rows: Array, shape: tuple[int, int]) -> GaussianMoments:
         means = np.where(np.isnan(rows), self.columns.means, rows).reshape(*shape, self.d)

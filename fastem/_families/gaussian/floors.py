@@ -1,10 +1,8 @@
 """Keeping covariances positive definite, while leaving every healthy one exactly as it is."""
 
-from typing import Any
-
 import numpy as np
 
-from fastem._families.gaussian.values import diagonals, factorise, inflation, square
+from fastem._families.gaussian.values import square
 from fastem._types import Array
 
 LEAST_EIGENVALUE = 1e-10
@@ -23,27 +21,10 @@ def automatic_floors(gaps: Array, variances: Array, spans: Array) -> Array:
     return np.maximum(floors, np.maximum(spans / LARGEST, SMALLEST_SPREAD * 1e-10) ** 2)
 
 
-def _lift_eigenvalues(covariances: Array) -> tuple[Array, Array]:
+def lift_eigenvalues(covariances: Array) -> tuple[Array, Array]:
     """Floor the eigenvalues of each (n, d, d) correlation matrix, and say where that bound."""
     scales = square(np.sqrt(covariances.diagonal(0, 1, 2)), covariances[None])
     values, vectors = np.linalg.eigh(covariances / scales)
     lift = np.maximum(LEAST_EIGENVALUE - values, 0)
     extra = (vectors * lift[:, None]) @ vectors.swapaxes(1, 2)
     return covariances + (extra + extra.swapaxes(1, 2)) / 2 * scales, lift.any(axis=1)
-
-
-def apply_floors(
-    covariances: Array, floors: Array, varying: Array, n_threads: int
-) -> tuple[Array, Array]:
-    """Raise `covariances` in place. Return their factors, and the components that were raised."""
-    variances = diagonals(covariances)
-    floored: Any = ((variances < floors) & varying).any(axis=2)
-    np.maximum(variances, floors, out=variances)
-    factors = factorise(covariances, n_threads)
-    if covariances.ndim == 4:
-        suspect = ~(inflation(covariances, factors) < 1 / LEAST_EIGENVALUE)
-        if suspect.any():
-            covariances[suspect], lifted = _lift_eigenvalues(covariances[suspect])
-            factors[suspect] = factorise(covariances[suspect][None], n_threads)[0]
-            floored[suspect] |= lifted
-    return factors, floored

@@ -1,7 +1,5 @@
 """When float32 tiles are as good as float64, and when a pass must be repeated."""
 
-from typing import Any
-
 import numpy as np
 
 from fastem._families.gaussian.values import (
@@ -11,6 +9,8 @@ from fastem._families.gaussian.values import (
     factorise,
     inflation,
 )
+from fastem._kernels.gaussian.moments import Layout, collect
+from fastem._kernels.runtime.threads import Launch
 from fastem._types import Array
 
 _CANCELLATION = {4: 1e3, 8: 1e5}  # the most that a squared shift may exceed the variance by
@@ -29,16 +29,30 @@ def suits_float32(params: GaussianParams, largest_value: float) -> bool:
     return largest < _FLOAT32_RANGE and _well_conditioned(params.covariances, params.factors)
 
 
-def inexact(stats: GaussianMoments, pool: Array | None, floors: Any, dtype: np.dtype[Any]) -> bool:
-    """Moments about a point far from the mean cancel. So do small variances and angles in
-    float32."""
-    variances = np.maximum(diagonals(stats.covariance), floors)
-    offsets = stats.shift if pool is None else stats.mean - pool
-    far = offsets * offsets > _CANCELLATION[dtype.itemsize] * variances
-    if dtype == np.float64:  # a repeat helps only if it can be about a better centre
-        return bool(far.any() and (pool is not None or (stats.mean != stats.centre)[far].any()))
-    if far.any() or variances.min() < _FLOAT32_RANGE**-2:
-        return True
-    covariances = np.array(stats.covariance[:, : None if pool is None else 1], order="C")
-    diagonals(covariances)[:] = variances[:, : covariances.shape[1]]
-    return not _well_conditioned(covariances, factorise(covariances))
+class Collector:
+    """Fills `stats` from a pass's sums, and says whether they are sound.
+
+    Moments about a point far from the mean cancel. So do small variances and angles in float32.
+    """
+
+    def __init__(
+        self, layout: Layout, means: Array, sums: Array, stats: GaussianMoments, floors: Array,
+        live: Array,
+    ) -> None:  # fmt: skip
+        self._covariances, self._floors, self._live = stats.covariance, floors, live
+        self._itemsize, self._inexact = layout.points.itemsize, np.zeros(1, bool)
+        limits = floors, _CANCELLATION[self._itemsize], self._inexact
+        arguments = layout, sums, means, stats.for_kernels, *limits
+        self._collect = Launch(collect, arguments, len(live), live=live)
+
+    def __call__(self) -> bool:
+        self._inexact[0] = False
+        self._collect()
+        return not self._inexact[0] and (self._itemsize == 8 or self._float32_sufficed())
+
+    def _float32_sufficed(self) -> bool:
+        covariances = self._covariances[self._live]
+        variances = diagonals(covariances)
+        if np.maximum(variances, self._floors, out=variances).min() < _FLOAT32_RANGE**-2:
+            return False
+        return _well_conditioned(covariances, factorise(covariances))

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastem._families.trees import leading
 from fastem._kernels.gaussian.linalg import precision_factors
+from fastem._kernels.gaussian.moments import Moments
 from fastem._types import Array
 
 
@@ -31,6 +32,10 @@ class GaussianMoments(NamedTuple):
         return cls(mean, np.zeros(mean.shape), covariance)
 
     @property
+    def for_kernels(self) -> Moments:
+        return Moments(self.centre, self.shift, matrices(self.covariance))
+
+    @property
     def mean(self) -> Array:
         return self.centre + self.shift
 
@@ -45,6 +50,11 @@ class GaussianMoments(NamedTuple):
         nearer = b > 0.5  # keep the heavier side's centre
         shift = np.where(nearer, other.shift - (1 - b) * step, self.shift + b * step)
         return GaussianMoments(np.where(nearer, other.centre, self.centre), shift, covariance)
+
+
+def matrices(covariances: Array) -> Array:
+    """A view in the kernels' form, in which a diagonal matrix is one row high."""
+    return covariances[:, :, None] if covariances.ndim == 3 else covariances
 
 
 def square(vectors: Array, like: Array) -> Array:

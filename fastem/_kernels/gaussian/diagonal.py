@@ -3,7 +3,7 @@
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.simd import add_totals, load, spread, store, width, zeros
 from fastem._kernels.target import REGISTERS
-from fastem._kernels.tile import Tile
+from fastem._kernels.tile import WHITE_BITS, Tile
 from fastem._types import Array
 
 _PANEL = 4
@@ -11,10 +11,20 @@ _WIDE = 8 if REGISTERS >= 32 else 4
 
 
 @step
-def densities(terms: Array, columns: Array, tile: Tile) -> None:
+def pack(means: Array, factors: Array, terms: Array, m: int, worker: int) -> None:
     """`terms` is (models, k, 3, d): rounded means, scales, and the scaled error of the rounding."""
+    for k in range(means.shape[1]):
+        term, factor = terms[m, k], factors[m, k % factors.shape[1], 0]
+        for j in range(means.shape[2]):
+            mean, scale = means[m, k, j], factor[j] * WHITE_BITS
+            term[0, j], term[1, j] = mean, scale
+            term[2, j] = (term[0, j] - mean) * scale
+
+
+@step
+def densities(terms: Array, columns: Array, tile: Tile) -> None:
     x = columns[tile.worker]
-    for t in range(0, len(tile.rows), width(zeros(x, 1, _WIDE))):
+    for t in range(0, tile.size, width(zeros(x, 1, _WIDE))):
         for k in range(tile.first, tile.last):
             term, joint = terms[tile.model, k], load(tile.joint, k, t, 1, _WIDE)
             for j in range(term.shape[1]):
@@ -26,9 +36,9 @@ def densities(terms: Array, columns: Array, tile: Tile) -> None:
 
 @leaf
 def _add_panel(
-    x: Array, j: int, panel: tuple[int, ...], centre: Array, k: int, at: int, tile: Tile
+    x: Array, j: int, panel: tuple[int, ...], centres: Array, k: int, at: int, tile: Tile
 ) -> None:
-    mean = spread(centre, 0, j, panel)
+    mean = spread(centres, k, j, panel)
     first = second = zeros(x, panel, 1)
     for t in range(0, tile.size, width(first)):
         z = load(x, j, t, panel, 1) - mean
@@ -36,17 +46,17 @@ def _add_panel(
         first += share
         second += share * z
     add_totals(tile.sums, at + j, first)
-    add_totals(tile.sums, at + j + centre.shape[1], second)
+    add_totals(tile.sums, at + j + centres.shape[1], second)
 
 
 @step
 def statistics(centres: Array, at: int, columns: Array, tile: Tile) -> None:
-    """Add (k, 2, d) first and second moments about `centres[model, k, 0]`, from cell `at`."""
-    x, d = columns[tile.worker], centres.shape[3]
+    """Add (k, 2, d) first and second moments about `centres[model, k]`, from cell `at`."""
+    x, d = columns[tile.worker], centres.shape[2]
     whole = d - d % _PANEL
     for j in range(0, whole, _PANEL):
         for k in range(tile.first, tile.last):
-            _add_panel(x, j, (0, 0, 0, 0), centres[tile.model, k], k, at + 2 * d * k, tile)
+            _add_panel(x, j, (0, 0, 0, 0), centres[tile.model], k, at + 2 * d * k, tile)
     for j in range(whole, d):
         for k in range(tile.first, tile.last):
-            _add_panel(x, j, (0,), centres[tile.model, k], k, at + 2 * d * k, tile)
+            _add_panel(x, j, (0,), centres[tile.model], k, at + 2 * d * k, tile)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastem._kernels.runtime.jit import step
-from fastem._kernels.runtime.threads import claim, launch, workers_for
+from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._kernels.tile import frozen
 from fastem._types import Array
 
@@ -14,25 +14,22 @@ RUN = 256
 
 
 @step
-def _scan(numbers: Array, out: Array, counter: Array, worker: int) -> None:
-    start = claim(counter) * RUN
-    while start < len(numbers):
-        run = numbers[start : start + RUN]
-        for j in range(run.shape[1]):
-            low, high, gap, gaps = np.inf, -np.inf, np.inf, False
-            previous = np.nan
-            for t in range(len(run)):
-                value = run[t, j] + 0.0
-                change = abs(value - previous)
-                change = change if change > 0 else np.inf
-                low = value if value < low else low
-                high = value if value > high else high
-                gap = change if change < gap else gap
-                gaps |= math.isnan(value)
-                previous = value
-            for i, found in enumerate((low, -high, gap, -np.float64(gaps))):
-                out[worker, i, j] = min(out[worker, i, j], found)
-        start = claim(counter) * RUN
+def _scan(numbers: Array, out: Array, task: int, worker: int) -> None:
+    run = numbers[task * RUN : (task + 1) * RUN]
+    for j in range(run.shape[1]):
+        low, high, gap, gaps = np.inf, -np.inf, np.inf, False
+        previous = np.nan
+        for t in range(len(run)):
+            value = run[t, j] + 0.0
+            change = abs(value - previous)
+            change = change if change > 0 else np.inf
+            low = value if value < low else low
+            high = value if value > high else high
+            gap = change if change < gap else gap
+            gaps |= math.isnan(value)
+            previous = value
+        for i, found in enumerate((low, -high, gap, -np.float64(gaps))):
+            out[worker, i, j] = min(out[worker, i, j], found)
 
 
 def extremes(numbers: Array, n_threads: int) -> Array:
@@ -40,5 +37,5 @@ def extremes(numbers: Array, n_threads: int) -> Array:
     least step between neighbours that differ; and -1 if it holds NaN, else 0."""
     workers = workers_for(len(numbers) // RUN, 16 * numbers.size, n_threads)
     out = np.full((workers, 4, numbers.shape[1] + 8), np.inf)  # workers share no cache line
-    launch(_scan, (frozen(numbers), out), workers)
+    Launch(_scan, (frozen(numbers), out), -(-len(numbers) // RUN), workers)()
     return out.min(axis=0)[:, : numbers.shape[1]]

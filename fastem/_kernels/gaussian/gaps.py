@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._kernels.gaussian.linalg import invert_cholesky
+from fastem._kernels.gaussian.linalg import elimination_scratch, invert_cholesky
+from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import kernel, leaf, step
 from fastem._kernels.simd import accumulate, if_equal, load, store, total, width, zeros
-from fastem._kernels.tile import BITS, Tile, narrowed
+from fastem._kernels.target import aligned_zeros, lanes_of
+from fastem._kernels.tile import BITS, Steps, Tile, Workspace, narrowed
 from fastem._types import Array
 
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
@@ -158,6 +160,45 @@ def around_diagonal(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
             if summing:
                 tile.sums[g.at + k * d + j] += total(mass) * variance
         call(inner, (narrowed(tile, k, tile.size, tile.rows),))
+
+
+class Patterns:
+    """What the steps above need of a stack of models."""
+
+    def __init__(self, means: Array, factors: Array, live: Array) -> None:
+        self._means, self._factors, self._live = means, factors, live
+        self._precisions = np.zeros((*means.shape[:2], *factors.shape[2:]))
+
+    def pack(self) -> None:
+        factors = self._factors[self._live]
+        diagonal = factors.shape[2] == 1
+        self._precisions[self._live] = factors**2 if diagonal else factors @ factors.swapaxes(2, 3)
+
+    def around(self, inner: Steps, numbers: Array, space: Workspace, x: Array, at: int) -> Steps:
+        """Wrap steps that read complete columns from `x`."""
+        (height, d), workers = self._precisions.shape[2:], space.n_workers
+        side = d if height > 1 else 0
+        g = Gaps(
+            at,
+            self._means,
+            self._precisions,
+            space.scratch(d),
+            x,
+            space.indices(),
+            np.empty((workers, space.lanes, side + 2), np.int64),
+            aligned_zeros((workers, d, 2 * lanes_of(space.dtype))),
+            elimination_scratch(workers, side),
+            np.zeros((workers, side + 1, side + 8)),
+        )
+        wrapper, steps = (
+            around_full if side else around_diagonal,
+            inner.densities + inner.statistics,
+        )
+        outer = [space.bind(wrapper, g, step.address, i > 0) for i, step in enumerate(steps)]
+        start = [space.bind(load_columns, numbers, g.raw)]
+        if side:
+            start.append(space.bind(find_runs, g))
+        return Steps(start + outer[:1], outer[1:], (*steps, *inner.support))
 
 
 @step

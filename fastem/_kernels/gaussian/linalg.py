@@ -1,22 +1,65 @@
-"""Factorising covariance matrices without BLAS, whose spinning threads would fight ours."""
+"""Linear algebra on covariance matrices without BLAS, whose spinning threads would fight ours."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastem._kernels.runtime.jit import kernel, leaf, step
-from fastem._kernels.runtime.threads import claim, launch, workers_for
-from fastem._kernels.simd import load, store, width, zeros
-from fastem._kernels.target import aligned_zeros, lanes_of
+from fastem._kernels.runtime.threads import Launch, workers_for
+from fastem._kernels.simd import load, spread, store, width, zeros
+from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._kernels.tile import frozen
 from fastem._types import Array
 
-_WIDE = 4
-_CALL_OPERATIONS = 2e9  # for each thread, so that Ctrl-C gets its turn
+_PANEL, _WIDE = 4, 2  # rows and registers of a block
+_DEPTH = 32  # rows of a product's factors that are used at a time, and so stay in the cache
+_SPAN = _WIDE * lanes_of(np.float64)
 
 
 def elimination_scratch(n_workers: int, d: int) -> Array:
-    return aligned_zeros((n_workers, d + 1, 2 * d + _WIDE * lanes_of(np.float64)))
+    return aligned_zeros((n_workers, d + _PANEL, 2 * (d + _SPAN)))
+
+
+def product_scratch(n_workers: int, d: int) -> Array:
+    """Three matrices for each worker."""
+    return aligned_zeros((n_workers, 3, round_up(d, _PANEL), round_up(d, _SPAN) + _SPAN))
+
+
+def for_matrices(
+    function: Any, arguments: tuple[Any, ...], scratch: Any, like: Array, live: Array, threads: int
+) -> Launch:
+    """A task for each of a stack of matrices `like`, which are one row high if they are diagonal.
+
+    The step takes the array `scratch(n_workers, side)` after its `arguments`.
+    """
+    n_models, n_matrices, height, d = like.shape
+    n_tasks, operations = n_models * n_matrices, 4.0 * d * (height + 4) * height
+    workers = workers_for(n_tasks, n_tasks * operations, threads)
+    arguments = *arguments, scratch(workers, height)
+    return Launch(function, arguments, n_tasks, workers, live=live, operations=operations)
+
+
+@leaf
+def multiply(out: Array, a: Array, b: Array, d: int) -> None:
+    """out = a' b, for d x d matrices in `product_scratch`."""
+    for start in range(0, d, _DEPTH):
+        for i in range(0, d, _PANEL):
+            for c in range(0, d, _SPAN):
+                block = load(out, i, c, _PANEL, _WIDE) if start else zeros(out, _PANEL, _WIDE)
+                for j in range(start, min(start + _DEPTH, d)):
+                    block += spread(a, j, i, _PANEL) * load(b, j, c, 1, _WIDE)
+                store(out, i, c, block)
+
+
+@leaf
+def _eliminate_earlier(work: Array, first: int, d: int) -> None:
+    """Take all the rows before `first` out of the panel that starts there."""
+    for c in range(first, d + first, _SPAN):
+        block = load(work, first, c, _PANEL, _WIDE)
+        for j in range(max(c - d, 0), first):
+            block = block - spread(work, j, first, _PANEL) * load(work, j, c, 1, _WIDE)
+        store(work, first, c, block)
 
 
 @leaf
@@ -29,10 +72,13 @@ def invert_cholesky(work: Array, d: int) -> float:
     for i in range(d):
         for c in range(d, 2 * d + span):
             work[i, c] = c == d + i
-        scale = 0.0
+    for i in range(d):
+        first, scale = i - i % _PANEL, 0.0
+        if i == first > 0:
+            _eliminate_earlier(work, first, d)
         for c in range(i, d + i + 1, span):
             row = load(work, i, c, 1, _WIDE)
-            for j in range(max(c - d, 0), i):
+            for j in range(first, i):
                 row = row - load(work, j, c, 1, _WIDE) * work[j, i]
             if c == i:
                 store(work, i, c, row)
@@ -42,31 +88,32 @@ def invert_cholesky(work: Array, d: int) -> float:
     return log_det
 
 
+@leaf
+def factorise(matrix: Array, out: Array, work: Array) -> None:
+    """Upper triangular U with U U' the matrix's inverse; it holds NaN if there is none."""
+    d = len(matrix)
+    for i in range(d):
+        for j in range(i, d):
+            work[i, j] = matrix[i, j]
+    invert_cholesky(work, d)
+    for i in range(d):
+        for j in range(d):
+            out[i, j] = work[j, d + i]
+
+
 @step
-def _factorise(matrices: Array, out: Array, scratch: Array, counter: Array, worker: int) -> None:
-    work, d, task = scratch[worker], matrices.shape[1], claim(counter)
-    while task < len(matrices):
-        for i in range(d):
-            for j in range(i, d):
-                work[i, j] = matrices[task, i, j]
-        invert_cholesky(work, d)
-        for i in range(d):
-            for j in range(d):
-                out[task, i, j] = work[j, d + i]
-        task = claim(counter)
+def _factorise(matrices: Array, out: Array, scratch: Array, task: int, worker: int) -> None:
+    factorise(matrices[0, task], out[0, task], scratch[worker])
 
 
 def precision_factors(covariances: Array, n_threads: int = 1) -> Array:
-    """Upper triangular U with U U' the inverse of each matrix; it holds NaN if there is none."""
+    """`factorise` each matrix of a stack."""
     d = covariances.shape[-1]
-    matrices = frozen(np.ascontiguousarray(covariances, np.float64).reshape(-1, d, d))
-    out, workers = (
-        np.empty(matrices.shape),
-        workers_for(len(matrices), matrices.size * d, n_threads),
-    )
-    scratch, n = elimination_scratch(workers, d), workers * math.ceil(_CALL_OPERATIONS / d**3)
-    for first in range(0, len(out), n):
-        launch(_factorise, (matrices[first : first + n], out[first : first + n], scratch), workers)
+    matrices = frozen(np.ascontiguousarray(covariances, np.float64).reshape(1, -1, d, d))
+    out = np.empty(matrices.shape)
+    for_matrices(
+        _factorise, (matrices, out), elimination_scratch, out, np.ones(1, bool), n_threads
+    )()
     return out.reshape(covariances.shape)
 
 

@@ -1,9 +1,7 @@
 """Transposing rows into a tile."""
 
-import numpy as np
-
 from fastem._kernels.runtime.jit import step
-from fastem._kernels.simd import load_turned, store, width, zeros
+from fastem._kernels.simd import load_down, load_turned, picks, store, width, zeros
 from fastem._kernels.tile import Tile
 from fastem._types import Array
 
@@ -14,12 +12,12 @@ def load_columns(numbers: Array, columns: Array, tile: Tile) -> None:
     x, rows = columns[tile.worker], tile.rows
     d = min(len(x), numbers.shape[1])
     n = width(zeros(x, 1, 1))
-    if d >= n:
-        for t in range(0, len(rows), n):
-            for j in range(0, d, n):
-                corner = min(j, d - n)  # the last square overlaps its neighbour
-                store(x, corner, t, load_turned(numbers, rows, t, corner, x))
-    else:
-        for j in range(d):
-            for t in range(len(rows)):
-                x[j, t] = numbers[np.uint64(rows[t]), j]
+    for t in range(0, len(rows), n):
+        chosen = picks(rows, t, x)
+        if d >= n:
+            for j in range(0, d - n, n):
+                store(x, j, t, load_turned(numbers, chosen, j, x))
+            store(x, d - n, t, load_turned(numbers, chosen, d - n, x))  # may overlap its neighbour
+        else:
+            for j in range(d):
+                store(x, j, t, load_down(numbers, chosen, j, x))

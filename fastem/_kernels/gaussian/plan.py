@@ -1,127 +1,99 @@
-"""Packing Gaussian parameters for the tile steps, and unpacking the moments that they sum."""
+"""Gaussian parameters in the forms that the tile steps read, and the steps bound to them.
 
-import functools
+`means` is (models, k, d). `covariances` and `factors` are (models, k or 1, rows, d), with one row
+if they are diagonal. The factors are upper Cholesky factors of the precisions.
+"""
+
 import itertools
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._kernels.gaussian import diagonal, full, gaps, pooled, screening
-from fastem._kernels.gaussian.linalg import elimination_scratch
+from fastem._kernels.gaussian import diagonal, full, gaps, pooled, scatter, screening
 from fastem._kernels.gaussian.loading import load_columns
+from fastem._kernels.gaussian.moments import Layout
 from fastem._kernels.runtime.closure import Closure
+from fastem._kernels.runtime.jit import step
+from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
-from fastem._kernels.tile import BITS, Steps, Workspace, frozen
+from fastem._kernels.tile import Steps, Workspace, frozen
 from fastem._types import Array
 
-_SCALE = math.sqrt(BITS / 2)  # turns a whitened value's square into bits of log density
-_POOLED_REACH = {4: 300.0, 8: 1e4}  # the squared whitened distance over which pooling is accurate
+_POOLED_REACH = {4: 300.0, 8: 1e4}  # log densities are off by about this many roundings
+_LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
-class Moments(NamedTuple):
-    """Weighted sums of z = x - centre, and of z z' or z**2."""
-
-    centres: Array  # (models, k, d)
-    first: Array  # (models, k, d)
-    second: Array  # (models, k, d, d) or (models, k, d)
-    pool: Array | None = None  # if set, `second` is (models, 1, d, d), of all rows about this point
-
-
-@functools.cache
-def _trapezoids(d: int) -> tuple[Array, Array, Array]:
-    """Row and column indices that stack an upper triangle's panels, and which cells are real."""
-    panel = len(full.blocking(d).panel)
-    heights = np.arange(panel, d + panel, panel)
-    rows = np.concatenate([np.arange(height) for height in heights])[:, None]
-    columns = np.repeat(heights - panel, heights)[:, None] + np.arange(panel)
-    real = (rows <= columns) & (columns < d)
-    return rows * real, columns * real, real * _SCALE
+@step
+def _pack_common(
+    means: Array, factors: Array, constants: Array, about: Array, m: int, worker: int
+) -> None:
+    """Fill the log normalising `constants`, and round the means into `about`."""
+    for k in range(constants.shape[1]):
+        factor, constant = factors[m, k % factors.shape[1]], 0.0
+        for j in range(means.shape[2]):
+            constant += math.log(factor[j * (len(factor) > 1), j]) - _LOG_ROOT_2PI
+        constants[m, k] = constant
+    for k in range(about.shape[1]):
+        for j in range(means.shape[2]):
+            about[m, k, j] = means[m, k, j]
 
 
-def _gathering_pays_below(d: int, dtype: np.dtype[Any]) -> float:
+def _gathering_pays_below(d: int, dtype: np.dtype[np.floating]) -> float:
     """From rough cycle counts for each row: to sum it, to gather it, and to look at its share."""
     summing, gathering, looking = (d * d / 2 + 3 * d) / (2 * lanes_of(dtype)), d / 2 + 2, 2.5
     return max(0.0, (summing - looking) / (summing + gathering))
 
 
-class GaussianPlan:
-    """Parameters in the form that the steps read.
+def pooling_pays(d: int, k: int, diagonal: bool) -> bool:
+    """Making the features costs as much as a few components, and they must stay in the cache."""
+    padded = round_up(k, scatter.DOWN)
+    return 3 <= d <= (128 if diagonal else 16) and padded + 2 < (1.3 if diagonal else 1.7) * k
 
-    `means` is (models, k, d). `factors` are upper Cholesky factors of the precisions,
-    (models, k or 1, d, d), or reciprocal standard deviations, (models, k, d). Moments are taken
-    about `centres` if they are given, and otherwise about the means.
-    """
+
+class CentredPlan:
+    """Each component works about its own mean, which is accurate wherever that lies."""
 
     def __init__(
         self,
         means: Array,
         factors: Array,
-        dtype: np.dtype[Any],
-        *,
+        live: Array,
+        dtype: np.dtype[np.floating],
         missing: bool = False,
-        centres: Array | None = None,
     ) -> None:
-        _, self._k, self._d = means.shape
-        self._means, self._factors, self._dtype, self._missing = means, factors, dtype, missing
-        self._diagonal = factors.ndim == 3
-        self.pool = None if missing or centres is not None else self._find_pool()
-        scales = factors if self._diagonal else factors.diagonal(axis1=2, axis2=3)
-        self.constants = np.log(scales).sum(axis=2) - self._d / 2 * math.log(2 * math.pi)
-        self._pauses: dict[int, Array] = {}  # so that screening need not relearn on each call
-        self._about = means if centres is None else centres
-        self._height = self._d + 3  # room for the last panel
+        n, k, d = means.shape
+        self._means, self._factors, self._k, self._d = means, factors, k, d
+        self._diagonal = factors.shape[2] == 1
+        self.constants, self.about = np.zeros((n, k)), np.zeros((n, k, d), dtype)
+        self._gaps = gaps.Patterns(means, factors, live) if missing else None
+        self._screen = None
         if self._diagonal:
-            self._terms = self._diagonal_terms(means, factors * _SCALE)
+            self._terms = np.zeros((n, k, 3, d), dtype)
+            self._cells, self._stride = np.arange(2 * d).reshape(2, d), 2 * d
+            packer, arrays = diagonal.pack, (means, factors, self._terms)
         else:
-            self._pack_factors()
+            self._centres = np.zeros((n, k, 2, d + 3), dtype)  # room for the last panel
+            self._panels = np.zeros((n, k, *full.panels_shape(d)), dtype)
+            self._cells, self._stride = scatter.layout(d)
+            packer, arrays = full.pack, (means, factors, self._centres, self._panels)  # type: ignore[assignment]
+            if not missing and d >= 32 and k >= 8:
+                self._screen = screening.Stages(factors, k, live)
+        self._packers = [
+            Launch(_pack_common, (means, factors, self.constants, self.about), n, live=live),
+            Launch(packer, arrays, n, live=live),
+            *(extra.pack for extra in (self._gaps, self._screen) if extra),
+        ]
+        self.n_sums = k * (self._stride + missing * factors[0, 0].size)
 
-    def _find_pool(self) -> Array | None:
-        if self._diagonal or self._factors.shape[1] > 1 or self._k == 1:
-            return None
-        pool = self._means.mean(axis=1, keepdims=True).astype(self._dtype).astype(np.float64)
-        self._whitened = np.einsum("mki,mij->mkj", self._means - pool, self._factors[:, 0])
-        reach = np.square(self._whitened).sum(axis=2).max()
-        return pool if reach < _POOLED_REACH[self._dtype.itemsize] else None
+    def pack(self) -> bool:
+        for packer in self._packers:
+            packer()  # type: ignore[operator]
+        return True
 
-    def _diagonal_terms(self, means: Array, scales: Array | float) -> Array:
-        terms = np.empty((*means.shape[:2], 3, self._d), self._dtype)
-        terms[:, :, 0], terms[:, :, 1] = means, scales
-        terms[:, :, 2] = (terms[:, :, 0] - means) * scales
-        return terms
-
-    def _centres(self, points: Array, height: int) -> Array:
-        centres = np.zeros((*points.shape[:2], 2, height), self._dtype)
-        centres[:, :, 0, : self._d] = points
-        return centres
-
-    def _pack_factors(self) -> None:
-        points = self._means if self.pool is None else self.pool
-        rows, columns, scale = _trapezoids(self._d)
-        self._panels = np.empty((*points.shape[:2], *scale.shape), self._dtype)
-        np.multiply(
-            self._factors[:, :, rows, columns], scale, out=self._panels, casting="same_kind"
-        )
-        self._rounded = self._centres(points, self._height)
-        if self._dtype != np.float64:
-            error = (self._rounded[:, :, 0, : self._d] - points) * _SCALE
-            self._rounded[:, :, 1, : self._d] = np.einsum("...i,...ij->...j", error, self._factors)
-        if self.pool is not None:
-            self._terms = self._diagonal_terms(self._whitened * _SCALE, 1.0)
-
-    @functools.cached_property
-    def _sizes(self) -> tuple[int, int, int]:
-        """Cells of sums for diagonal moments, full moments, and conditional covariances."""
-        k, d = self._k, self._d
-        if self._diagonal:
-            return 2 * k * d, 0, k * d * self._missing
-        if self.pool is not None:
-            return 2 * k * d, full.layout(d)[2], 0
-        return 0, k * full.layout(d)[2], k * d * d * self._missing
-
-    @property
-    def n_sums(self) -> int:
-        return sum(self._sizes)
+    def layout(self, at: int) -> Layout:
+        starts = at + self._stride * np.arange(self._k)
+        conditional = at + self._stride * self._k if self._gaps else 0
+        return Layout(self.about, starts, self._cells, starts, self._cells, conditional)
 
     def steps(
         self, numbers: Array, space: Workspace, at: int | None, completed: Array | None = None
@@ -131,128 +103,113 @@ class GaussianPlan:
         If `completed` is given, they add the rows' expected values to it instead of moments to
         sums.
         """
-        numbers, x = frozen(numbers), space.scratch(self._height)
-        densities = self._densities(numbers, space, x)
+        numbers, x = frozen(numbers), space.scratch(self._d + 3)
+        steps = self.on_columns(numbers, space, x, at)
         if completed is not None:
-            sums = Steps([], [space.bind(gaps.add_completed, x, completed)])
-        else:
-            sums = Steps([], []) if at is None else self._statistics(numbers, space, x, at)
-        if self._missing:
-            return self._around_gaps(
-                numbers, space, x, at, densities.densities + sums.statistics, sums
-            )
-        load = space.bind(load_columns, numbers, x)
-        return Steps(
-            [load, *densities.densities], sums.statistics, densities.support + sums.support
-        )
+            steps = steps._replace(statistics=[space.bind(gaps.add_completed, x, completed)])
+        if self._gaps:
+            return self._gaps.around(steps, numbers, space, x, self.layout(at or 0).gaps)
+        return steps._replace(densities=[space.bind(load_columns, numbers, x), *steps.densities])
 
-    def _whitener(self, space: Workspace, x: Array, stop: int, start: int = 0) -> full.Whitener:
+    def on_columns(self, numbers: Array, space: Workspace, x: Array, at: int | None) -> Steps:
+        """One step of each kind, for when `x` holds the tile's columns."""
+        densities, *support = self._densities(numbers, space, x)
+        if at is None:
+            return Steps([densities], [], tuple(support))
+        statistics, *more = self._statistics(numbers, space, x, at)
+        return Steps([densities], [statistics], (*support, *more))
+
+    def _whiten(self, space: Workspace, x: Array, stop: int, start: int = 0) -> Closure:
         """For the whitened columns from `start` to `stop`."""
         shape = full.blocking(self._d)
         strip = round_up(stop, len(shape.panel)), len(shape.strip) * lanes_of(space.dtype)
         centred = aligned_zeros((space.n_workers, *strip), space.dtype)
-        return full.Whitener(shape, start, self._rounded, self._panels, x, centred)
+        whitener = full.Whitener(shape, start, self._centres, self._panels, x, centred)
+        return space.bind(full.densities, whitener)
 
-    def _densities(self, numbers: Array, space: Workspace, x: Array) -> Steps:
+    def _densities(self, numbers: Array, space: Workspace, x: Array) -> list[Closure]:
+        """The step, and then any that it calls."""
         if self._diagonal:
-            return Steps([space.bind(diagonal.densities, self._terms, x)], [])
-        whitener = self._whitener(space, x, self._d)
-        if self.pool is not None:
-            y = space.scratch(self._height)
-            return Steps(
-                [
-                    space.bind(pooled.whiten, whitener, y),
-                    space.bind(diagonal.densities, self._terms, y),
-                ],
-                [],
-            )
-        plain = space.bind(full.densities, whitener)
-        if not space.may_screen or self._missing or self._d < 32 or self._k < 8:
-            return Steps([plain], [])
-        edges = [round_up(self._d * quarter // 4, 4) for quarter in range(5)]
-        steps = [plain, space.bind(full.densities, self._whitener(space, x, edges[1]))]
-        for start, stop in itertools.pairwise(edges[1:]):
-            strip = aligned_zeros(
-                (space.n_workers, stop, screening.PIECE * whitener.centred.shape[2]), space.dtype
-            )
-            steps.append(space.bind(load_columns, numbers, strip))
-            steps.append(space.bind(full.densities, self._whitener(space, strip, stop, start)))
-        rest = np.log2(self._factors.diagonal(0, 2, 3)[..., edges[1] :]).sum(axis=2)
-        bias = np.zeros(self._means.shape[:2]) - rest
-        pauses = self._pauses.setdefault(space.n_workers, np.zeros((space.n_workers, 8), np.int64))
-        return Steps(
-            [screening.bind(space, whitener.shape.strip, bias, pauses, steps)], [], tuple(steps)
-        )
+            return [space.bind(diagonal.densities, self._terms, x)]
+        steps = [self._whiten(space, x, self._d)]
+        if not (self._screen and space.may_screen):
+            return steps
+        edges, strip = self._screen.edges, full.blocking(self._d).strip
+        steps.append(self._whiten(space, x, edges[0]))
+        for start, stop in itertools.pairwise(edges):
+            lanes = screening.PIECE * len(strip) * lanes_of(space.dtype)
+            piece = aligned_zeros((space.n_workers, stop, lanes), space.dtype)
+            steps.append(space.bind(load_columns, numbers, piece))
+            steps.append(self._whiten(space, piece, stop, start))
+        return [self._screen.bind(space, strip, steps), *steps]
 
-    def _statistics(self, numbers: Array, space: Workspace, x: Array, at: int) -> Steps:
-        steps = []
-        if self._sizes[0]:
-            steps.append(
-                space.bind(diagonal.statistics, self._centres(self._about, self._d), at, x)
-            )
+    def _statistics(self, numbers: Array, space: Workspace, x: Array, at: int) -> list[Closure]:
+        """The step, and then any that it calls."""
         if self._diagonal:
-            return Steps([], steps)
-        panel = full.square(self._d)
-        centres = self._centres(self._about if self.pool is None else self.pool, self._height)
-        scratch = space.scratch(round_up(self._d, len(panel))), space.scratch(len(panel))
-        scatter = full.Scatter(
-            panel, at + self._sizes[0], full.layout(self._d)[2], centres, x, *scratch
-        )
-        if self.pool is not None:
-            return Steps([], [*steps, space.bind(pooled.scatter, scatter)])
-        below = 0.0 if self._missing else _gathering_pays_below(self._d, space.dtype)
-        gathered = space.scratch(self._height) if below else x
-        load = space.bind(load_columns, numbers, gathered)
-        compactor = full.Compactor(below, load.address, space.indices(), space.scratch(1), gathered)
-        return Steps([], [space.bind(full.statistics, scatter, compactor)], (load,))
+            return [space.bind(diagonal.statistics, self.about, at, x)]
+        d, few = self._d, scatter.few(self._d)
+        scaled = x if few else space.scratch(d + scatter.ACROSS)
+        below = 0.0 if self._gaps or self._k == 1 else _gathering_pays_below(d, space.dtype)
+        compactor, loaders = scatter.Compactor(0.0, 0, np.empty((0, 0), np.int64), x, x), []
+        if below:
+            gathered, scratch = space.scratch(d), (space.indices(), space.scratch(1))
+            loaders.append(space.bind(load_columns, numbers, gathered))
+            compactor = scatter.Compactor(below, loaders[0].address, *scratch, gathered)
+        sums = scatter.Scatter(at, self._stride, self.about, x, scaled)
+        return [space.bind(scatter.statistics, few, sums, compactor), *loaders]
 
-    def _around_gaps(
+
+class PooledPlan:
+    """All components work about one point, which is quicker but suits only those near it."""
+
+    def __init__(
         self,
-        numbers: Array,
-        space: Workspace,
-        x: Array,
-        at: int | None,
-        inner: list[Closure],
-        sums: Steps,
-    ) -> Steps:
-        d, workers = self._d, space.n_workers
-        side = 0 if self._diagonal else d
-        g = gaps.Gaps(
-            (at or 0) + self._sizes[0] + self._sizes[1],
-            np.array(self._means, order="C"),
-            self._precisions,
-            space.scratch(d),
-            x,
-            space.indices(),
-            np.empty((workers, space.lanes, side + 2), np.int64),
-            aligned_zeros((workers, d, 2 * lanes_of(space.dtype))),
-            elimination_scratch(workers, side),
-            np.zeros((workers, side + 1, side + 8)),
-        )
-        wrapper = gaps.around_diagonal if self._diagonal else gaps.around_full
-        outer = [space.bind(wrapper, g, step.address, i > 0) for i, step in enumerate(inner)]
-        start = [space.bind(load_columns, numbers, g.raw)]
-        if not self._diagonal:
-            start.append(space.bind(gaps.find_runs, g))
-        return Steps(start + outer[:1], outer[1:], (*inner, *sums.support))
+        means: Array,
+        covariances: Array,
+        factors: Array,
+        live: Array,
+        dtype: np.dtype[np.floating],
+    ) -> None:
+        (n, k, d), tied = means.shape, factors.shape[1] == 1
+        self._pairs, self._cells = pooled.layout(d, factors.shape[2] == 1 and not tied, tied)
+        self._n_features, self._live = d + len(self._pairs), live
+        self._starts = pooled.starts(k, self._n_features)
+        self._terms = np.zeros((n, -(-k // 4), self._n_features + tied + 1, 4), dtype)
+        pool = pooled.Pool(self._pairs, np.zeros((n, 1, d)), self._terms)
+        self._tied = CentredPlan(pool.points, factors, live, dtype) if tied else None
+        self.constants, self.about = np.zeros((n, k)), np.zeros((n, 1, d), dtype)
+        self._reach, self._limit = np.zeros(n), _POOLED_REACH[dtype.itemsize]
+        outputs = pool, self.about, self._reach, np.empty((n, 2, d))
+        self._pack = Launch(pooled.pack, (means, covariances, factors, *outputs), n, live=live)
+        common = means, factors, self.constants, np.empty((n, 0, d), dtype)
+        self._pack_constants = Launch(_pack_common, common, n, live=live)
+        self.n_sums = int(self._starts[-1]) + (self._tied.n_sums if self._tied else 0)
 
-    @functools.cached_property
-    def _precisions(self) -> Array:
-        if self._diagonal:
-            return np.array(np.square(self._factors)[:, :, None], order="C")
-        precisions = self._factors @ self._factors.swapaxes(2, 3)
-        return np.array(np.broadcast_to(precisions, (*self._means.shape, self._d)), order="C")
+    def pack(self) -> bool:
+        """Say whether every live model is near enough to its pool."""
+        self._pack()
+        if not self._reach[self._live].max() < self._limit:
+            return False
+        self._pack_constants()
+        return self._tied is None or self._tied.pack()
 
-    def moments(self, sums: Array) -> Moments:
-        """Unpack this family's (models, n_sums) cells."""
-        (n_models, k, d), (n_diagonal, n_full, _) = self._means.shape, self._sizes
-        if n_diagonal:
-            first, second = sums[:, :n_diagonal].reshape(n_models, k, 2, d).transpose(2, 0, 1, 3)
-        if n_full:
-            first_cells, second_cells, stride = full.layout(d)
-            packed = sums[:, n_diagonal : n_diagonal + n_full].reshape(n_models, -1, stride)
-            first = first if n_diagonal else packed.take(first_cells, axis=2)
-            second = packed.take(second_cells, axis=2)
-        if self._missing:
-            second = second + sums[:, n_diagonal + n_full :].reshape(second.shape)
-        return Moments(self._about.astype(self._dtype).astype(np.float64), first, second, self.pool)
+    def layout(self, at: int) -> Layout:
+        starts = at + self._starts
+        second = self._tied.layout(starts[-1])[3:5] if self._tied else (starts[:-1], self._cells)
+        return Layout(self.about, starts[:-1], self._cells, *second, 0)
+
+    def steps(self, numbers: Array, space: Workspace, at: int | None) -> Steps:
+        numbers, x = frozen(numbers), space.scratch(self.about.shape[2] + 3)
+        features, inner = space.scratch(self._n_features + scatter.ACROSS), Steps([], [])
+        if self._tied:
+            end = None if at is None else at + int(self._starts[-1])
+            inner = self._tied.on_columns(numbers, space, x, end)
+        whiten, add = (steps[0].address if steps else 0 for steps in inner[:2])
+        densities = [
+            space.bind(load_columns, numbers, x),
+            space.bind(pooled.expand, self._pairs, self.about, whiten, x, features),
+            space.bind(pooled.densities, self._terms, features),
+        ]
+        arguments = self._n_features, at, add, features
+        statistics = [] if at is None else [space.bind(pooled.statistics, *arguments)]
+        return Steps(densities, statistics, (*inner.densities, *inner.statistics, *inner.support))

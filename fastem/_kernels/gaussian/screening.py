@@ -14,11 +14,13 @@ import numpy as np
 from fastem._kernels.runtime.closure import Closure, call
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.simd import if_greater, load, store, width, zeros
+from fastem._kernels.target import round_up
 from fastem._kernels.tile import Tile, Workspace
 from fastem._types import Array
 
 _WORTHWHILE = 0.6  # the share of pairs that may pass a stage before screening stops paying
 _LONGEST_PAUSE = 200  # tiles done plainly; pauses lengthen while screening fails to pay
+_EIGHTHS = (1, 4, 8)  # of the columns, at the end of each stage
 PIECE = 4  # strips
 GUESS, KNOWN, N_NOTES = range(3)
 
@@ -57,42 +59,38 @@ def _advance(s: Screen, tile: Tile, k: int, stage: int, n: int, values: Array) -
 
 
 @leaf
-def _note_known_densities(s: Screen, tile: Tile) -> None:
-    """Finish each row's density at the component that looks likeliest after the first stage."""
-    notes, lanes, zero = s.notes[tile.worker], s.lanes[tile.worker], zeros(s.notes, 1, 4)
+def _guess(s: Screen, tile: Tile) -> None:
+    """Note the component that looks likeliest for each row, after the first stage."""
+    notes, zero = s.notes[tile.worker], zeros(s.notes, 1, 4)
     for t in range(0, len(tile.rows), width(zero)):
-        top, guess, bound = zero - np.inf, zero, zero - np.inf
+        top, guess = zero - np.inf, zero
         for k in range(tile.last):
-            value = load(tile.joint, k, t, 1, 4)
-            look = value + s.bias[tile.model, k]
-            guess, bound = if_greater(look, top, k, guess), if_greater(look, top, value, bound)
-            top = if_greater(look, top, look, top)
+            look = load(tile.joint, k, t, 1, 4) + s.bias[tile.model, k]
+            guess, top = if_greater(look, top, k, guess), if_greater(look, top, look, top)
         store(notes, GUESS, t, guess)
-        store(notes, KNOWN, t, bound)
-    for k in range(tile.last):
-        n = 0
-        for t in range(len(tile.rows)):
-            lanes[np.uint64(n)] = t
-            n += notes[GUESS, t] == k
-        for stage in range(1, len(s.stages)):
-            _advance(s, tile, k, stage, n, notes[KNOWN])
+        store(notes, KNOWN, t, zero - np.inf)
 
 
 @leaf
-def _sift(s: Screen, tile: Tile, k: int) -> int:
-    """Finish component k's densities, or rule them out. Returns how many stages rows went on to."""
-    known, lanes, values = s.notes[tile.worker, KNOWN], s.lanes[tile.worker], tile.joint[k]
-    n, work = len(tile.rows), 0
-    for t in range(n):
-        lanes[t] = t
+def _finish(s: Screen, tile: Tile, k: int, guessed: bool) -> int:
+    """Finish component k's densities, or rule them out, in the rows for which it is the guess or
+    else in the others. Returns how many stages rows went on to."""
+    notes, lanes, values = s.notes[tile.worker], s.lanes[tile.worker], tile.joint[k]
+    known, guesses, n, work = notes[KNOWN], notes[GUESS], 0, 0
+    for t in range(tile.size):
+        lanes[np.uint64(n)] = t
+        n += ((guesses[t] == k) == guessed) & (not values[t] - known[t] < s.cutoff)
     for stage in range(1, len(s.stages)):
-        kept = 0
-        for i in range(n):
+        _advance(s, tile, k, stage, n, values)
+        kept, work = 0, work + n
+        for i in range(n):  # a bound that stays behind is as good as -inf
             lane = np.uint64(lanes[i])
             lanes[np.uint64(kept)] = lane
             kept += not values[lane] - known[lane] < s.cutoff
-        n, work = kept, work + kept
-        _advance(s, tile, k, stage, n, values)  # a bound that stays behind is as good as -inf
+        n = kept
+    for i in range(n):
+        lane = np.uint64(lanes[i])
+        known[lane] = max(known[lane], values[lane])
     return work
 
 
@@ -104,23 +102,35 @@ def densities(s: Screen, tile: Tile) -> None:
         call(s.stages[0, 0], (tile,))
         return
     call(s.stages[0, 1], (tile,))
-    _note_known_densities(s, tile)
+    _guess(s, tile)
     work = 0
-    for k in range(tile.last):
-        work += _sift(s, tile, k)
-    wasted = work > _WORTHWHILE * tile.last * len(tile.rows) * (len(s.stages) - 1)
+    for guessed in True, False:
+        for k in range(tile.last):
+            work += _finish(s, tile, k, guessed)
+    wasted = work > _WORTHWHILE * tile.last * tile.size * (len(s.stages) - 1)
     pause[1] = pause[1] + 1 if wasted else 0
     pause[0] = min(6 * pause[1] ** 2, _LONGEST_PAUSE)
 
 
-def bind(
-    space: Workspace, strip: tuple[int, ...], bias: Array, pauses: Array, steps: Sequence[Closure]
-) -> Closure:
-    """The first two `steps` work on a whole tile: on all its columns, and on the first stage's.
-    Each later pair loads a piece of chosen rows, and works on one more stage of their columns."""
-    stages = np.array([closure.address for closure in steps]).reshape(-1, 2)
-    notes, joint = space.scratch(N_NOTES), space.scratch(bias.shape[1])
-    lanes, rows = space.indices(), space.indices()
-    return space.bind(
-        densities, Screen(space.cutoff, strip, bias, stages, pauses, notes, lanes, rows, joint)
-    )
+class Stages:
+    """How a stack of models is screened."""
+
+    def __init__(self, factors: Array, k: int, live: Array) -> None:
+        self._factors, self._live, self._bias = factors, live, np.zeros((len(factors), k))
+        self.edges = [round_up(factors.shape[3] * eighths // 8, 4) for eighths in _EIGHTHS]
+        self._pauses: dict[int, Array] = {}  # so that they need not be relearnt for each batch
+
+    def pack(self) -> None:
+        later = self._factors.diagonal(0, 2, 3)[self._live, :, self.edges[0] :]
+        self._bias[self._live] = -np.log2(later).sum(axis=2)
+
+    def bind(self, space: Workspace, strip: tuple[int, ...], steps: Sequence[Closure]) -> Closure:
+        """The first two `steps` work on a whole tile: on all its columns, and on the first stage's.
+        Each later pair loads a piece of chosen rows, and works on one more stage of them."""
+        stages = np.array([closure.address for closure in steps]).reshape(-1, 2)
+        pauses = self._pauses.setdefault(space.n_workers, np.zeros((space.n_workers, 8), np.int64))
+        notes, joint = space.scratch(N_NOTES), space.scratch(self._bias.shape[1])
+        scratch = notes, space.indices(), space.indices(), joint
+        return space.bind(
+            densities, Screen(space.cutoff, strip, self._bias, stages, pauses, *scratch)
+        )

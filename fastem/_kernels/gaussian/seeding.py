@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastem._kernels.runtime.jit import leaf, step
-from fastem._kernels.runtime.threads import claim, launch, workers_for
+from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._kernels.simd import if_greater, load, store, total, width, zeros
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._types import Array
@@ -40,19 +40,16 @@ def _draw(masses: Array, quantile: float) -> int:
 @step
 def _choose(
     x: Array, draws: Array, seeds: Array, first: int, last: int, scratch: Array,
-    counter: Array, worker: int,
+    start: int, worker: int,
 ) -> None:  # fmt: skip
-    start = claim(counter)
-    while start < len(seeds):
-        work = scratch[start]
-        for k in range(first, last):
-            mass, least = _potential(x, seeds[start, k - 1], work, np.int64(_NEAREST)), np.inf
-            for quantile in draws[start, k]:
-                row = _draw(work[_NEAREST], quantile * mass)
-                potential = _potential(x, row, work, np.int64(_TRIAL))
-                if potential < least:
-                    seeds[start, k], least = row, potential
-        start = claim(counter)
+    work = scratch[start]
+    for k in range(first, last):
+        mass, least = _potential(x, seeds[start, k - 1], work, np.int64(_NEAREST)), np.inf
+        for quantile in draws[start, k]:
+            row = _draw(work[_NEAREST], quantile * mass)
+            potential = _potential(x, row, work, np.int64(_TRIAL))
+            if potential < least:
+                seeds[start, k], least = row, potential
 
 
 def spread_seeds(points: Array, weights: Array, seeds: Array, draws: Array, n_threads: int) -> None:
@@ -64,4 +61,5 @@ def spread_seeds(points: Array, weights: Array, seeds: Array, draws: Array, n_th
     x[:, :n], scratch[:, _WEIGHTS, :n], scratch[:, _NEAREST] = points.T, weights, np.inf
     k, per_call = seeds.shape[1], max(1, _CALL_CELLS // (draws[:, 0].size * points.size))
     for first in range(1, k, per_call):
-        launch(_choose, (x, draws, seeds, first, min(first + per_call, k), scratch), workers)
+        arguments = x, draws, seeds, first, min(first + per_call, k), scratch
+        Launch(_choose, arguments, len(seeds), workers)()

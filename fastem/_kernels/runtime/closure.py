@@ -34,9 +34,9 @@ class Closure:
         self._bound, self._frame = bound, np.empty(_FRAME_WORDS, np.int64)
         self.address, thunk = _bind(self._frame, bound, like)
         # Each mix of types has its own thunk, which spares a slow `typeof` on every call.
-        if (function, thunk) not in _compiled:
-            _compiled[function, thunk] = _compile(function, (*bound, *like))
-        self._frame[1] = _compiled[function, thunk]
+        if (key := (function, thunk)) not in _compiled:
+            _compiled[key] = _compile(function, (*bound, *like))
+        self._frame[1] = _compiled[key]
 
 
 def _compile(function: Any, arguments: tuple[Any, ...]) -> int:

@@ -1,4 +1,4 @@
-"""The three ways to compile a function, and the one home of the compiler's options.
+"""The ways to compile a function, and the one home of the compiler's options.
 
 Kernels allocate nothing, so reference counting is off: callers hand in all scratch space.
 `fastmath` stays off because it deletes NaN checks; the SIMD layer allows contraction alone.
@@ -32,5 +32,8 @@ step = _compiler(cached=True, no_cpython_wrapper=True)
 
 leaf = _compiler(cached=False, no_cpython_wrapper=True, forceinline=True)
 """Called by other compiled code, and cached as part of it."""
+
+subroutine = _compiler(cached=False, no_cpython_wrapper=True)
+"""A leaf that is used in too many places to be worth compiling into each."""
 
 parallel = _compiler(cached=True, parallel=True)

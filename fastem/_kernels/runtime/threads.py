@@ -1,13 +1,15 @@
 """Spreading a step over threads, without harming the program that hosts us.
 
 Workers run under Numba's `prange` where a launch is safe, and on Python threads where it is not.
-Steps claim their tasks from a shared counter, so the two give the same bits.
+Workers claim tasks from a shared counter, and no result depends on who claimed what.
 """
 
 import functools
+import math
 import multiprocessing
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -18,10 +20,14 @@ from numba import prange, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from fastem._kernels.runtime.closure import Closure, fails
-from fastem._kernels.runtime.jit import kernel, parallel
+from fastem._kernels.runtime.closure import Closure, call, fails
+from fastem._kernels.runtime.jit import kernel, leaf, parallel
 from fastem._types import Array
 
+CALL_OPERATIONS = 4e9
+"""For each thread in one kernel call, which Ctrl-C cannot interrupt: about 0.1 s."""
+
+_ALL = np.ones(1, bool)
 _WORTH_A_THREAD = 2e5  # operations; waking a thread costs about as much
 _forked = False
 
@@ -52,7 +58,7 @@ def workers_for(n_tasks: int, operations: float, n_threads: int) -> int:
 
 
 @intrinsic
-def claim(_: Any, counter: Any) -> Any:
+def _claim(_: Any, counter: Any) -> Any:
     """Take the next task's number from a counter that all workers share."""
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -62,15 +68,32 @@ def claim(_: Any, counter: Any) -> Any:
     return types.int64(counter), codegen
 
 
+@leaf
+def _work(address: int, live: Array, counter: Array, stop: int, worker: int) -> bool:
+    task = _claim(counter)
+    while task < stop:
+        if live[task % len(live)] and fails(address, (task, worker)):
+            return True
+        task = _claim(counter)
+    return False
+
+
 @kernel
-def _run_one(address: int, worker: int) -> bool:
-    return fails(address, (worker,))
+def _run_alone(address: int, live: Array, n_tasks: int) -> None:
+    for task in range(n_tasks):
+        if live[task % len(live)]:
+            call(address, (task, np.int64(0)))
+
+
+@kernel
+def _run_one(address: int, live: Array, counter: Array, stop: int, worker: int) -> bool:
+    return _work(address, live, counter, stop, worker)
 
 
 @parallel
-def _run_all(address: int, failed: Array) -> None:
+def _run_all(address: int, live: Array, counter: Array, stop: int, failed: Array) -> None:
     for worker in prange(len(failed)):
-        failed[worker] = fails(address, (np.int64(worker),))
+        failed[worker] = _work(address, live, counter, stop, np.int64(worker))
 
 
 @functools.cache
@@ -92,37 +115,63 @@ def _may_launch() -> bool:
 
 
 class Launch:
-    """Each call runs the step `function(*arguments, counter, worker)` once on each worker.
+    """Each call runs the step `function(*arguments, task, worker)` for every task.
 
-    `callees` holds the closures that the step calls by address, to keep them alive.
+    Task t belongs to model `t % len(live)`, and is skipped while that is not `live`. Tasks that
+    cost many `operations` each are run a few at a time. `callees` holds the closures that the step
+    calls by address, to keep them alive.
     """
 
     def __init__(
-        self, function: Any, arguments: tuple[Any, ...], n_workers: int, callees: Any = None
+        self,
+        function: Any,
+        arguments: tuple[Any, ...],
+        n_tasks: int,
+        n_workers: int = 1,
+        *,
+        live: Array = _ALL,
+        operations: float = 1.0,
+        callees: Any = None,
     ) -> None:
-        self._callees = callees
-        self._counter, self._n_workers = np.zeros(1, np.int64), n_workers
-        self._closure = Closure(function, (*arguments, self._counter), (0,))
+        self._closure, self._callees = Closure(function, arguments, (0, 0)), callees
+        self._live, self._n_tasks, self._n_workers = live, n_tasks, n_workers
+        self._call_tasks = n_workers * math.ceil(CALL_OPERATIONS / operations)
+        self._brief = n_workers == 1 and n_tasks <= self._call_tasks
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An address means nothing in another process."""
+        return type(None), ()
 
     def __call__(self) -> None:
-        address, workers = self._closure.address, self._n_workers
-        self._counter[0] = 0
+        if self._brief:
+            _run_alone(self._closure.address, self._live, self._n_tasks)
+            return
+        for start in range(0, self._n_tasks, self._call_tasks):
+            self.run(start, min(start + self._call_tasks, self._n_tasks))
+
+    def run(self, start: int, stop: int) -> None:
+        """Only these tasks."""
+        workers, job = self._n_workers, (self._closure.address, self._live, np.array([start]), stop)
         if workers == 1:
-            failed = _run_one(address, 0)
+            failed = _run_one(*job, 0)
         elif _may_launch():
-            _run_all(address, flags := np.zeros(workers, bool))
-            failed = flags.any()
+            _run_all(*job, flags := np.zeros(workers, bool))
+            failed = np.count_nonzero(flags)
         else:
-            failed = _on_python_threads(address, workers)
+            failed = _on_python_threads(functools.partial(_run_one, *job), workers)
         if failed:
             raise IndexError("A kernel went out of bounds.")
 
 
-def _on_python_threads(address: int, n_workers: int) -> bool:
+def _on_python_threads(work: Callable[[int], bool], n_workers: int) -> bool:
     with ThreadPoolExecutor(n_workers - 1) as pool:
-        others = pool.map(functools.partial(_run_one, address), range(1, n_workers))
-        return any([_run_one(address, 0), *others])
+        others = pool.map(work, range(1, n_workers))
+        return any([work(0), *others])
 
 
-def launch(function: Any, arguments: tuple[Any, ...], n_workers: int) -> None:
-    Launch(function, arguments, n_workers)()
+def for_models(
+    function: Any, arguments: tuple[Any, ...], live: Array, operations: float, n_threads: int
+) -> Launch:
+    """One task of so many `operations` for each model."""
+    n = len(live)
+    return Launch(function, arguments, n, workers_for(n, n * operations, n_threads), live=live)

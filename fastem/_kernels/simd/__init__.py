@@ -1,12 +1,14 @@
 """Explicit SIMD for Numba, on LLVM's portable vector types."""
 
-from fastem._kernels.simd.functions import exp2, log2
+from fastem._kernels.simd.functions import exp2, log2, sqrt
 from fastem._kernels.simd.memory import (
     accumulate,
     add_totals,
     add_triangular,
     load,
+    load_down,
     load_turned,
+    picks,
     spread,
     store,
     total,
@@ -23,10 +25,13 @@ __all__ = [
     "if_equal",
     "if_greater",
     "load",
+    "load_down",
     "load_turned",
     "log2",
     "lower",
+    "picks",
     "spread",
+    "sqrt",
     "store",
     "sum_rows",
     "total",

@@ -1,11 +1,12 @@
-"""Vector `exp2` and `log2`. Kernels keep log densities in bits, which makes `exp2` cheap and exact
-in its range reduction."""
+"""Vector `exp2`, `log2` and `sqrt`. Kernels keep log densities in bits, which makes `exp2` cheap
+and exact in its range reduction."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -48,6 +49,13 @@ def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return result
 
 
+def _halved(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Even and odd terms apart: two short chains keep more of the processor busy than a long one."""
+    square = multiply(builder, x, x)
+    even, odd = (_horner(builder, square, coefficients[first::2]) for first in (0, 1))
+    return add(builder, multiply(builder, odd, x), even)
+
+
 def _exp2_series(degree: int) -> list[float]:
     """Near-minimax on [-1/2, 1/2], and exactly 1 at 0: Taylor's series, economised."""
     slope = Polynomial([math.log(2) ** n / math.factorial(n) for n in range(1, 20)])
@@ -62,7 +70,11 @@ def exp2(builder: Any, x: Any) -> Any:
     magic = x.type(1.5 * 2.0**mantissa)  # adding it leaves round(x) in the low bits
     rounded = builder.fadd(x, magic)
     fraction = builder.fsub(x, builder.fsub(rounded, magic))
-    series = _horner(builder, fraction, _exp2_series(10 if mantissa == 52 else 5))
+    one, *terms = _exp2_series(10 if mantissa == 52 else 5)
+    slope = (
+        _horner(builder, fraction, terms) if len(terms) < 6 else _halved(builder, fraction, terms)
+    )
+    series = add(builder, multiply(builder, slope, fraction), x.type(one))
     exponent = builder.shl(builder.bitcast(rounded, integers), integers(mantissa))
     return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
 
@@ -82,3 +94,10 @@ def log2(builder: Any, x: Any) -> Any:
     magic = x.type(2.0**mantissa)
     lifted = builder.bitcast(builder.or_(exponent, builder.bitcast(magic, integers)), x.type)
     return add(builder, multiply(builder, z, series), builder.fsub(lifted, magic))
+
+
+@_interleaved
+def sqrt(builder: Any, x: Any) -> Any:
+    name = f"llvm.sqrt.v{x.type.count}{x.type.element.intrinsic_name}"
+    kind = ir.FunctionType(x.type, [x.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])

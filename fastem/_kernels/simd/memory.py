@@ -27,7 +27,7 @@ def _size(extent: Any) -> int:
 
 
 class _View:
-    """An array in the code being generated."""
+    """An array of one or two dimensions, in the code being generated."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self._context, self._builder, self._kind = context, builder, kind
@@ -36,16 +36,23 @@ class _View:
     def pointer(self, index: Any, offset: tuple[int, ...], count: int) -> Any:
         """Point at `count` consecutive values that start at `index + offset`."""
         builder = self._builder
-        index = [builder.add(i, i.type(o)) for i, o in zip(index, offset)]
         if config.BOUNDSCHECK:
-            shape = cgutils.unpack_tuple(builder, self._array.shape)
-            last = builder.add(index[-1], index[-1].type(count - 1))
-            for i, length in [*zip(index, shape), (last, shape[-1])]:
-                with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", i, length)):
-                    self._context.call_conv.return_user_exc(builder, IndexError, ("vector",))
+            self._check([builder.add(i, i.type(o)) for i, o in zip(index, offset)], count)
+        # Offsets are added last, so that their multiplications move out of loops.
         item = cgutils.get_item_pointer(self._context, builder, self._kind, self._array, index)
+        steps = cgutils.unpack_tuple(builder, self._array.shape)[1:]
+        for step, o in zip([*steps, index[0].type(1)], offset):
+            item = builder.gep(item, [builder.mul(step, step.type(o))])
         element = self._context.get_data_type(self._kind.dtype)
         return builder.bitcast(item, ir.VectorType(element, count).as_pointer())
+
+    def _check(self, index: list[Any], count: int) -> None:
+        builder = self._builder
+        shape = cgutils.unpack_tuple(builder, self._array.shape)
+        last = builder.add(index[-1], index[-1].type(count - 1))
+        for i, length in [*zip(index, shape), (last, shape[-1])]:
+            with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", i, length)):
+                self._context.call_conv.return_user_exc(builder, IndexError, ("vector",))
 
     def load(self, index: Any, offset: tuple[int, ...], count: int) -> Any:
         return self._builder.load(self.pointer(index, offset, count), align=1)
@@ -148,31 +155,56 @@ def _spans(lanes: int) -> list[int]:
 
 
 @intrinsic
-def load_turned(_: Any, array: Any, rows: Any, i: Any, j: Any, like: Any) -> Any:
+def picks(_: Any, rows: Any, i: Any, like: Any) -> Any:
+    """The tuple `rows[i], rows[i + 1], ...`, with one item for each lane of the dtype of `like`."""
+    n = Vec(like.dtype, 1, 1).lanes
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        view = _View(context, builder, rows, args[0])
+        return cgutils.pack_array(builder, [view.item(args[1:2], (r,)) for r in range(n)])
+
+    return types.UniTuple(rows.dtype, n)(rows, _INDEX, like), codegen
+
+
+@intrinsic
+def load_down(_: Any, array: Any, rows: Any, j: Any, like: Any) -> Any:
+    """One register of column `j`, from the `picks` in `rows`, in the dtype of `like`."""
+    vec = Vec(like.dtype, 1, 1)
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        view = _View(context, builder, array, args[0])
+        register = ir.VectorType(context.get_data_type(array.dtype), vec.lanes)(ir.Undefined)
+        for lane, row in enumerate(cgutils.unpack_tuple(builder, args[1])):
+            item = view.item((row, args[2]), (0, 0))
+            register = builder.insert_element(register, item, ir.IntType(32)(lane))
+        return pack(builder, [[_convert(builder, register, vec.register.element)]])
+
+    return vec(array, rows, _INDEX, like), codegen
+
+
+@intrinsic
+def load_turned(_: Any, array: Any, rows: Any, j: Any, like: Any) -> Any:
     """A square of values, transposed, in the dtype of `like`.
 
-    Its rows are `rows[i], rows[i + 1], ...` of `array`, or `i, i + 1, ...` if `rows` is None, and
-    its columns start at `j`.
+    Its `rows` of `array` are `picks`, or the first of a run. Its columns start at `j`.
     """
     n = Vec(like.dtype, 1, 1).lanes
     vec = Vec(like.dtype, n, 1)
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
         view = _View(context, builder, array, args[0])
-        if rows == types.none:
-            square = [view.load(args[2:4], (r, 0), n) for r in range(n)]
+        if isinstance(rows, types.Integer):
+            square = [view.load(args[1:3], (r, 0), n) for r in range(n)]
         else:
-            index = _View(context, builder, rows, args[1])
-            square = [
-                view.load((index.item(args[2:3], (r,)), args[3]), (0, 0), n) for r in range(n)
-            ]
+            chosen = cgutils.unpack_tuple(builder, args[1])
+            square = [view.load((row, args[2]), (0, 0), n) for row in chosen]
         square = [_convert(builder, register, vec.register.element) for register in square]
         for span in _spans(n):
             for r in (r for r in range(n) if not r & span):
                 square[r], square[r + span] = _butterfly(builder, square[r], square[r + span], span)
         return pack(builder, [square])
 
-    return vec(array, rows, _INDEX, _INDEX, like), codegen
+    return vec(array, rows, _INDEX, like), codegen
 
 
 def _totals(builder: Any, registers: list[Any]) -> Any:

@@ -1,0 +1,42 @@
+"""Telling whether a user has edited an estimator's attributes, even in place."""
+
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+_WATCHED = (
+    *("weights_", "means_", "covariances_", "precisions_cholesky_"),
+    *("probabilities_", "categories_", "rates_", "n_trials_"),
+    *("n_features_in_", "feature_names_in_", "columns_"),
+    *("covariance_type", "handle_unknown", "fixed"),
+)
+
+
+class Snapshot:
+    def __init__(self, attributes: Mapping[str, Any]) -> None:
+        self._records = [(name, _record(attributes.get(name))) for name in _WATCHED]
+
+    def matches(self, attributes: Mapping[str, Any], ignored: str | None) -> bool:
+        for name, record in self._records:
+            value = attributes.get(name)
+            if value is not record and name != ignored and not _same(record, value):
+                return False
+        return True
+
+
+def _record(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        content = value.tolist() if value.dtype == object else value.tobytes()
+        return value.shape, value.dtype, content
+    if isinstance(value, list | tuple):
+        return [_record(item) for item in value]
+    return value if isinstance(value, str | int | None) else pickle.dumps(value)
+
+
+def _same(record: Any, value: Any) -> bool:
+    plain = type(value) is np.ndarray and value.dtype.kind == "f" and value.flags.c_contiguous
+    if plain and isinstance(record, tuple):  # `startswith` compares without making a copy
+        return record[:2] == (value.shape, value.dtype) and bool(record[2].startswith(value))
+    return bool(record == _record(value))

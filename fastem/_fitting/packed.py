@@ -1,0 +1,83 @@
+"""A stack of models in the form that the tile driver reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastem._families.family import Form
+from fastem._families.model import Model, Params
+from fastem._families.trees import owned, take
+from fastem._kernels import driver
+from fastem._kernels.mixing import add_constants
+from fastem._kernels.runtime.threads import Launch, workers_for
+from fastem._kernels.tile import Steps, Workspace
+from fastem._sources.batch import Batch
+from fastem._types import Array
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def forms(model: Model, params: Params, live: Array, float32: bool, n_rows: int) -> Iterator[Form]:
+    """The forms to try, quickest first. The last suits any model."""
+    pools = model.families[0].pools(model.n_components, n_rows)
+    pairs = zip(model.families, params.parts)
+    single = float32 and all(family.suits_float32(take(part, live)) for family, part in pairs)
+    dtype: np.dtype[Any] = FLOAT32 if single else FLOAT64
+    if pools:
+        yield Form(dtype, True)
+    yield Form(dtype, False)
+
+
+class Packed:
+    """`pack` reads `params` afresh, and must be called before the first pass."""
+
+    def __init__(self, model: Model, params: Params, live: Array, form: Form) -> None:
+        self.plans = [f.plan(part, live, form) for f, part in zip(model.families, params.parts)]
+        self.live, self.dtype, self.cost = live, form.dtype, model.cost
+        self.constants, self.base = np.zeros(params.weights.shape), np.zeros(len(live))
+        parts = tuple(plan.constants for plan in self.plans)
+        arguments = params.weights, parts, self.constants, self.base
+        self._add_constants = Launch(add_constants, arguments, len(live), live=live)
+        self.starts = [driver.COUNTS + model.n_components]
+        for plan in self.plans:
+            self.starts.append(self.starts[-1] + plan.n_sums)
+        # In float32, densities this far below the peak are too coarse to tell components apart.
+        self.far = -(2000.0 + 4 * sum(len(family.names) for family in model.families))
+
+    @classmethod
+    def once(cls, model: Model, params: Params, float32: bool = False) -> Packed:
+        """One model, packed in a form that does not depend on how many rows it is used on."""
+        params, live = owned(params), np.ones(1, bool)
+        packings = (cls(model, params, live, f) for f in forms(model, params, live, float32, 0))
+        return next(packed for packed in packings if packed.pack())
+
+    def pack(self) -> bool:
+        """Say whether the form suits the live models."""
+        for plan in self.plans:
+            if not plan.pack():
+                return False
+        self._add_constants()
+        return True
+
+    def workspace(
+        self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False
+    ) -> Workspace:
+        n_tasks = -(-batch.size // task_rows) * len(self.live)
+        operations = self.cost.operations * batch.size * len(self.live)
+        alone = len(self.plans) == 1 and batch.labels is None
+        return Workspace.holding(
+            min(batch.size, task_rows, self.cost.tile_bytes // self.dtype.itemsize),
+            self.dtype,
+            workers_for(n_tasks, operations, n_threads),
+            faint=faint,
+            may_screen=alone and not faint and batch.size >= 128,
+        )
+
+    def steps(self, batch: Batch, space: Workspace, statistics: bool) -> list[Steps]:
+        return [
+            plan.steps(part, space, at if statistics else None)
+            for plan, part, at in zip(self.plans, batch.parts, self.starts)
+        ]

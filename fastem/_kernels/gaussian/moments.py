@@ -1,0 +1,73 @@
+"""From a pass's sums to each component's mean and covariance."""
+
+from typing import NamedTuple
+
+from fastem._kernels.driver import COUNTS
+from fastem._kernels.runtime.jit import leaf, step
+from fastem._types import Array
+
+
+class Layout(NamedTuple):
+    """Where a plan's steps leave their sums. The moments of component k are in the cells
+    `starts[k] + cells`, with one row of first moments above the second."""
+
+    points: Array  # (models, k or 1, d): what they are taken about
+    first_starts: Array
+    first_cells: Array
+    second_starts: Array  # only one, if all components' second moments are summed together
+    second_cells: Array
+    gaps: int  # where the (k, rows, d) conditional covariances start, or 0
+
+
+class Moments(NamedTuple):
+    centres: Array  # (models, k, d)
+    shifts: Array  # from them to the means
+    covariances: Array  # (models, k or 1, rows, d), with one row if they are diagonal
+
+
+@leaf
+def _add_scatter(
+    out: Array, layout: Layout, sums: Array, k: int, offset: Array, count: float, scale: float
+) -> None:
+    """Add component k's second moments about its mean, times `scale`."""
+    (height, d), second = out.shape, sums[layout.second_starts[k % len(layout.second_starts)] :]
+    summed, gaps = k < len(layout.second_starts), sums[layout.gaps + k * out.size :]
+    for i in range(height):
+        for j in range(d):
+            moment = second[layout.second_cells[i + 1, j]] if summed else 0.0
+            moment += gaps[i * d + j] if layout.gaps else 0.0
+            out[i, j] += (moment - count * (offset[i if height > 1 else j] * offset[j])) / scale
+
+
+@step
+def collect(
+    layout: Layout, all_sums: Array, means: Array, out: Moments, floors: Array,
+    cancellation: float, inexact: Array, m: int, worker: int,
+) -> None:  # fmt: skip
+    """Fill `out`. An empty component stays at its `means`.
+
+    Moments cancel if they were taken about a point that is far from the mean. Set `inexact[0]` if
+    a squared shift is over `cancellation` variances, and a nearer point exists.
+    """
+    sums, (n_components, d) = all_sums[m], means.shape[1:]
+    counts, weight = sums[COUNTS : COUNTS + n_components], 0.0
+    centres, shifts, covariances = out.centres[m], out.shifts[m], out.covariances[m]
+    tied, full = len(covariances) < n_components, covariances.shape[1] > 1
+    for count in counts:
+        weight += count
+    for k in range(n_components):
+        point, first = layout.points[m, k % layout.points.shape[1]], sums[layout.first_starts[k] :]
+        count, covariance = counts[k] if counts[k] > 0 else 1.0, covariances[k % len(covariances)]
+        for j in range(d):
+            centres[k, j] = point[j] if counts[k] > 0 else means[m, k, j]
+            shifts[k, j] = first[layout.first_cells[0, j]] / count
+        for i in range(len(covariance) if k < len(covariances) else 0):
+            for j in range(d):
+                covariance[i, j] = 0.0
+        _add_scatter(covariance, layout, sums, k, shifts[k], counts[k], weight if tied else count)
+    for k in range(n_components):
+        for j in range(d):
+            variance = max(covariances[k % len(covariances), j * full, j], floors[j])
+            centre, shift = centres[k, j], shifts[k, j]
+            if shift * shift > cancellation * variance and centre + shift != centre:
+                inexact[0] = True
