@@ -99,6 +99,7 @@ def pomegranate_em(X: np.ndarray, start: Start) -> Fit:
         weights, means, covariances = (torch.tensor(p.astype(X.dtype)) for p in start[1:])
         parts = [Normal(*p, start.covariance, check_data=False) for p in zip(means, covariances)]
         model = GeneralMixtureModel(parts, weights, check_data=False)
+        model.to(weights.dtype)  # or it sums in float32
         for _ in range(iterations):
             for batch in torch.from_numpy(X).split(20_000):
                 model.summarize(batch)

@@ -17,7 +17,7 @@ from fastem._kernels.target import round_up
 from fastem._sources.batch import Batch, in_multiples
 from fastem._types import Array
 
-_CALL_BYTES = 2 << 20  # of sums, for each thread
+_CALL_BYTES = 8 << 20  # of sums, for each thread
 _BLOCKS = 48  # at least, if there are rows enough: a million then keep 64 cores busy
 
 
@@ -27,7 +27,8 @@ def block_rows(cost: Cost, n_rows: int = 1 << 40) -> int:
     It depends on the shapes of the model and the data alone, so the bits do too.
     """
     rows = power_of_two(1600 * cost.n_sums / cost.operations, 2048, 1 << 15)
-    rows = power_of_two(max(n_rows / _BLOCKS, 4e6 / cost.operations), 512, rows)
+    shared = max(n_rows / _BLOCKS, min(n_rows / 8, 2048), 4e6 / cost.operations)
+    rows = power_of_two(shared, 512, rows)
     return power_of_two(2 * CALL_OPERATIONS / cost.operations, 256, rows)
 
 

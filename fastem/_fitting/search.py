@@ -20,13 +20,13 @@ _LEG, _LONG_LEG = 6, 40  # steps between eliminations, and for the survivors
 _RUN = 20  # evaluations that a typical entrant in a race costs
 _POOL = 3  # distinct optima carried forward
 _LOST = -1e300  # the objective of a model under which some row is impossible
-_FEW = 3  # components, among which starts alone nearly always find the best arrangement
+_FEW, _STARTS_EACH = 3, 12  # components, and starts for each of up to that many
 _GUIDED_FROM = 6  # components
 _MIX = ("kmeans", "random_from_data", "k-means++", "random_from_data", "k-means++", "random")
 
 
-def start_kinds(init_params: str, n: int) -> list[str]:
-    return [_MIX[i % len(_MIX)] if init_params == "auto" else init_params for i in range(n)]
+def start_kinds(init_params: str, n: int, mix: Sequence[str] = _MIX) -> list[str]:
+    return [mix[i % len(mix)] if init_params == "auto" else init_params for i in range(n)]
 
 
 def _finite(objective: Array) -> Array:
@@ -61,7 +61,6 @@ class Search:
         self.model, self._data, self._rng = model, data, rng
         self._budget, self._spent = _budget(model, data.rows.size, n_rivals), 0
         self._unanimous = False  # whether all or many entrants in the last race tied for first
-        self._confirmed = False  # whether at least two did, in the end
         size = max(
             min(max(self._budget / 2500, 2048), 4096),
             3 * model.n_parameters,
@@ -73,10 +72,15 @@ class Search:
     def explore(self, init_params: str, borrowed: Sequence[Params] = ()) -> Fits:
         """The best few optima on the first sample."""
         k = self.model.n_components
-        kinds = start_kinds(init_params, self._affordable(0.3, 2, 36) if k > 1 else 1)
+        n = self._affordable(0.3, 2, _STARTS_EACH * min(k, _FEW)) if k > 1 else 1
+        # With few components and every row in view, enough plain starts nearly always find the best.
+        simple = k <= _FEW and n == _STARTS_EACH * k and self.explored == self._data.rows.size
+        kinds = start_kinds(init_params, n, _MIX[1:] if simple else _MIX)
         starts = join([draw_starts(self.sample, kinds, self._rng), *borrowed])
-        pool = self._best(self._race(starts, self._affordable(0.02, 1, _POOL)))
-        return self._improved(self._repaired(pool)) if k > 1 else pool
+        pool = self._best(self._race(starts, 1 if simple else self._affordable(0.02, 1, _POOL)))
+        if k == 1:
+            return pool
+        return self._repaired(pool) if simple else self._improved(self._repaired(pool))
 
     def refine(self, pool: Fits) -> Fits:
         """Carry the optima to ever larger samples, dropping them as the rows tell them apart."""
@@ -114,15 +118,11 @@ class Search:
         """Rounds of moves, until two gain nothing or the budget is gone.
 
         A gain beyond what one component could win from noise shows that the optimum was a poor
-        one, and then the search goes on well past its budget. But with few components
-        and all the rows in view, an optimum that two starts have reached is seldom bettered.
+        one, and then the search goes on well past its budget.
         """
-        few = self.model.n_components <= _FEW and self.sample.rows.size == self._data.rows.size
-        if few and self._confirmed:
-            return pool
         # Starts that agree have probably found the best, so look further only if that is cheap.
-        idle = max(few, self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2))
-        gain = 0.0 if few else np.inf
+        idle = self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2)
+        gain = np.inf if self.model.n_components > _FEW else 0.0
         while idle < 2 and self._spent < (6 if gain > self._luck else 0.7) * self._budget:
             before = pool.objective[0]
             pool = self._challenged(pool, self._moves(pool))
@@ -154,10 +154,7 @@ class Search:
             order = order[: max(keep, len(order) // 3)]
             run.extend(order, _LEG if len(order) > keep else _LONG_LEG)
             order = self._climb(run, order)
-        fits = self._finish(run, order)
-        runners_up = np.abs(fits.objective[1:] - fits.objective[0])
-        self._confirmed = self._unanimous or bool((runners_up < self._tie).any())
-        return fits
+        return self._finish(run, order)
 
     def _run(self, start: Params | Fits, steps: int) -> Accelerated:
         """A sample's own noise sets the tolerance."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem._kernels.mixing import LOG_LIKELIHOOD, OBJECTIVE
-from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.runtime.jit import chore, leaf
 from fastem._kernels.secants import (
     EM_STEP,
     GRADIENT,
@@ -100,7 +100,7 @@ def _aim(vectors: Array, allowed: Array, bold: bool) -> None:
         allowed[k] = bold / excess
 
 
-@step
+@chore
 def judge(
     a: Ascent, shares: Array, measures: Array, limits: Array, accepted: Array, live: Array,
     m: int, worker: int,
@@ -142,7 +142,7 @@ def judge(
     _aim(vectors, a.allowed[m], s.bold)
 
 
-@step
+@chore
 def propose(a: Ascent, count: float, counts: Array, m: int, worker: int) -> None:
     """Move the trial's POSITION as far along the direction as every component allows, and
     share out `count` rows as it says."""

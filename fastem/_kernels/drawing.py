@@ -7,18 +7,18 @@ from fastem._types import Array
 
 
 @kernel
-def _search(edges: Array, quantiles: Array, out: Array) -> None:
-    """Bisection without branches, which random quantiles would make unpredictable."""
+def _search(edges: Array, guide: Array, quantiles: Array, out: Array) -> None:
     for row in range(len(out)):
-        first, size = 0, len(edges)
-        while size > 1:
-            half = size // 2
-            first += half * (edges[first + half - 1] <= quantiles[row])
-            size -= half
-        out[row] = first
+        label = guide[int(quantiles[row] * len(guide))]
+        while edges[label] <= quantiles[row]:
+            label += 1
+        out[row] = label
 
 
 def draw_labels(weights: Array, n: int, rng: np.random.Generator) -> Array:
-    edges, labels = weights.cumsum(), np.empty(n, np.int64)
-    _search(edges / edges[-1], rng.random(n), labels)
+    """A table guides each search to its end, or nearly; bisection's branches are unpredictable."""
+    edges, cells = weights.cumsum(), 1 << min(32 * len(weights), n).bit_length()
+    edges /= edges[-1]
+    guide, quantiles = edges.searchsorted(np.arange(cells) / cells, "right"), rng.random(n)
+    _search(edges, guide, quantiles, labels := quantiles.view(np.int64))
     return labels

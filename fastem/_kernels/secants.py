@@ -36,10 +36,9 @@ def blend(out: Array, weight: float, a: Array, other_weight: float, b: Array) ->
         out[p] = weight * a[p] + other_weight * b[p]
 
 
-@subroutine
+@leaf
 def copy(out: Array, source: Array) -> None:
-    for p in range(len(out)):
-        out[p] = source[p]
+    blend(out, 0.5, source, 0.5, source)  # a weight of 0 would turn infinity into NaN
 
 
 @leaf

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem._kernels.runtime.jit import kernel, leaf, step
+from fastem._kernels.runtime.jit import chore, kernel, leaf
 from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._kernels.simd import load, spread, store, width, zeros
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
@@ -101,7 +101,7 @@ def factorise(matrix: Array, out: Array, work: Array) -> None:
             out[i, j] = work[j, d + i]
 
 
-@step
+@chore
 def _factorise(matrices: Array, out: Array, scratch: Array, task: int, worker: int) -> None:
     factorise(matrices[0, task], out[0, task], scratch[worker])
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastem._kernels.driver import COUNTS
-from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.runtime.jit import chore, leaf
 from fastem._types import Array
 
 
@@ -39,7 +39,7 @@ def _add_scatter(
             out[i, j] += (moment - count * (offset[i if height > 1 else j] * offset[j])) / scale
 
 
-@step
+@chore
 def collect(
     layout: Layout, all_sums: Array, means: Array, out: Moments, floors: Array,
     cancellation: float, inexact: Array, m: int, worker: int,

@@ -13,7 +13,7 @@ from fastem._kernels.gaussian import diagonal, full, gaps, pooled, scatter, scre
 from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.gaussian.moments import Layout
 from fastem._kernels.runtime.closure import Closure
-from fastem._kernels.runtime.jit import step
+from fastem._kernels.runtime.jit import chore
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._kernels.tile import Steps, Workspace, frozen
@@ -23,7 +23,7 @@ _POOLED_REACH = {4: 300.0, 8: 1e4}  # log densities are off by about this many r
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
-@step
+@chore
 def _pack_common(
     means: Array, factors: Array, constants: Array, about: Array, m: int, worker: int
 ) -> None:
@@ -47,7 +47,9 @@ def _gathering_pays_below(d: int, dtype: np.dtype[np.floating]) -> float:
 def pooling_pays(d: int, k: int, diagonal: bool) -> bool:
     """Making the features costs as much as a few components, and they must stay in the cache."""
     padded = round_up(k, scatter.DOWN)
-    return 3 <= d <= (128 if diagonal else 16) and padded + 2 < (1.3 if diagonal else 1.7) * k
+    if diagonal:
+        return d <= 128 and padded + 2 < 1.2 * k
+    return 4 <= d <= 16 and padded + 1 + d / 4 < 1.7 * k
 
 
 class CentredPlan:

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastem._kernels.gaussian.scatter import ACROSS, DOWN
 from fastem._kernels.runtime.closure import call
-from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.runtime.jit import chore, leaf, step
 from fastem._kernels.simd import accumulate, add_totals, flip, load, spread, store, width, zeros
 from fastem._kernels.target import REGISTERS, round_up
 from fastem._kernels.tile import BITS, GRAIN, Tile, borrowed
@@ -76,7 +76,7 @@ def _pack_linear(factor: Array, offset: Array, white: Array, terms: Array) -> fl
     return distance
 
 
-@step
+@chore
 def pack(
     means: Array, covariances: Array, factors: Array, pool: Pool, rounded: Array, reach: Array,
     scratch: Array, m: int, worker: int,

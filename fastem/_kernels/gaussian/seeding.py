@@ -4,28 +4,32 @@ import numpy as np
 
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.runtime.threads import Launch, workers_for
-from fastem._kernels.simd import if_greater, load, store, total, width, zeros
+from fastem._kernels.simd import flip, if_greater, load, store, sum_rows, total, width, zeros
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
 from fastem._types import Array
 
 _WEIGHTS, _NEAREST, _TRIAL = range(3)
+_WIDE = 4
 _CALL_CELLS = 200_000_000  # read in one kernel call, so that Ctrl-C gets its turn
 
 
 @leaf
 def _potential(x: Array, seed: int, work: Array, target: int) -> float:
     """Put in `work[target]` each row's weighted squared distance, once `seed` is a seed too."""
-    potential = zeros(x, 1, 1)
+    potential = zeros(x, 1, _WIDE)
     for t in range(0, x.shape[1], width(potential)):
-        distance = zeros(x, 1, 1)
+        distance = zeros(x, 1, _WIDE)
         for j in range(len(x)):
-            z = load(x, j, t, 1, 1) - x[j, seed]
+            z = load(x, j, t, 1, _WIDE) - x[j, seed]
             distance += z * z
-        distance, nearest = distance * load(work, _WEIGHTS, t, 1, 1), load(work, _NEAREST, t, 1, 1)
+        distance, nearest = (
+            distance * load(work, _WEIGHTS, t, 1, _WIDE),
+            load(work, _NEAREST, t, 1, _WIDE),
+        )
         distance = if_greater(nearest, distance, distance, nearest)
         store(work, target, t, distance)
         potential += distance
-    return total(potential)
+    return total(sum_rows(flip(potential)))
 
 
 @leaf
@@ -56,7 +60,7 @@ def spread_seeds(points: Array, weights: Array, seeds: Array, draws: Array, n_th
     """Choose rows of `points` for `seeds[:, 1:]`, using uniform `draws` of (starts, k, trials)."""
     n, d = points.shape
     workers = workers_for(len(seeds), draws.size * points.size, n_threads)
-    x = aligned_zeros((d, round_up(n, lanes_of(np.float64))))
+    x = aligned_zeros((d, round_up(n, _WIDE * lanes_of(np.float64))))
     scratch = aligned_zeros((len(seeds), 3, x.shape[1]))
     x[:, :n], scratch[:, _WEIGHTS, :n], scratch[:, _NEAREST] = points.T, weights, np.inf
     k, per_call = seeds.shape[1], max(1, _CALL_CELLS // (draws[:, 0].size * points.size))

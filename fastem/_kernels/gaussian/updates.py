@@ -11,7 +11,7 @@ import numpy as np
 from fastem._kernels.acceleration import BEYOND, IMAGE
 from fastem._kernels.gaussian.linalg import factorise, invert_cholesky, multiply
 from fastem._kernels.gaussian.moments import Moments
-from fastem._kernels.runtime.jit import leaf, step
+from fastem._kernels.runtime.jit import chore, leaf
 from fastem._kernels.secants import GRADIENT, POSITION
 from fastem._types import Array
 
@@ -26,7 +26,7 @@ class Floors(NamedTuple):
     inflation: float  # the largest trace of an inverse correlation matrix that is surely safe
 
 
-@step
+@chore
 def floor_and_factorise(
     floors: Floors, covariances: Array, factors: Array, floored: Array, suspect: Array,
     scratch: Array, task: int, worker: int,
@@ -75,7 +75,7 @@ def _sandwich(factor: Array, image: Array, position: Array, work: Array) -> None
         multiply(work[out], work[a], work[b], d)
 
 
-@step
+@chore
 def locate(
     stats: Moments, shares: Array, factors: Array, spherical: bool, exact: bool,
     vectors: Array, at: int, scratch: Array, task: int, worker: int,
@@ -120,7 +120,7 @@ def _leaves_room(covariance: Array, change: Array, length: float, work: Array) -
     return not math.isnan(invert_cholesky(work, d))
 
 
-@step
+@chore
 def rein(
     covariances: Array, vectors: Array, at: int, allowed: Array, scratch: Array,
     task: int, worker: int,
