@@ -6,20 +6,22 @@ import pytest
 from fastem._kernels import driver
 from fastem._kernels.gaussian.extremes import extremes
 from fastem._kernels.gaussian.linalg import precision_factors
-from fastem._kernels.gaussian.plan import GaussianPlan
+from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan
 from fastem._kernels.gaussian.seeding import spread_seeds
 from fastem._kernels.merging import SumTree
-from fastem._kernels.tables import Codes, TablePlan
+from fastem._kernels.tables import TablePlan
 from fastem._kernels.tile import Workspace
 
 ROWS = 32_768
+LIVE = np.ones(1, bool)
 
 
-def one_pass(plan, part, k, dtype, statistics=True):
+def one_pass(plan, part, k, dtype):
     space, at = Workspace.holding(256, np.dtype(dtype), 1), driver.COUNTS + k
-    steps = [plan.steps(part, space, at if statistics else None)] if plan else []
+    steps = [plan.steps(part, space, at)] if plan else []
     sizes = {"n_rows": ROWS, "block_rows": 4096, "n_sums": at + (plan.n_sums if plan else 0)}
-    return lambda: driver.block_sums(space, steps, np.zeros((1, k)), **sizes)
+    bound = driver.BlockSums(space, steps, np.zeros((1, k)), LIVE, call_blocks=8, **sizes)
+    return lambda: next(iter(bound))[0]
 
 
 def check_every_row_counted(sums, k):
@@ -27,16 +29,19 @@ def check_every_row_counted(sums, k):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("pooled", [False, True], ids=["centred", "pooled"])
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])
-@pytest.mark.parametrize(("d", "k"), [(2, 4), (8, 16), (64, 16)])
-def test_gaussian_pass(benchmark, kind, d, k, dtype):
-    rng = np.random.default_rng(0)
-    means, copies = rng.normal(size=(1, k, d)) / d**0.5, 1 if kind == "tied" else k
-    factors = np.ones((1, k, d)) if kind == "diag" else np.tile(np.eye(d), (1, copies, 1, 1))
-    rows, plan = (
-        rng.normal(size=(ROWS, d)).astype(dtype),
-        GaussianPlan(means, factors, np.dtype(dtype)),
-    )
+@pytest.mark.parametrize(("d", "k"), [(2, 4), (8, 16), (32, 16)])
+def test_gaussian_pass(benchmark, kind, pooled, d, k, dtype):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    means, rows = rng.normal(size=(1, k, d)) / d**0.5, rng.normal(size=(ROWS, d)).astype(dtype)
+    unit = np.ones((1, d)) if kind == "diag" else np.eye(d)
+    units = np.tile(unit, (1, 1 if kind == "tied" else k, 1, 1))
+    if pooled:
+        plan = PooledPlan(means, units, units, LIVE, dtype)
+    else:
+        plan = CentredPlan(means, units, LIVE, dtype)
+    assert plan.pack()
     check_every_row_counted(benchmark(one_pass(plan, rows, k, dtype)), k)
 
 
@@ -48,8 +53,9 @@ def test_log_sum_exp(benchmark, dtype):
 @pytest.mark.parametrize("k", [3, 32])
 def test_table_pass(benchmark, k):
     rng = np.random.default_rng(0)
-    codes = Codes(rng.integers(256, size=(ROWS, 8), dtype=np.uint16), 256 * np.arange(8))
-    plan = TablePlan(-rng.random((1, 8 * 256, k)))
+    codes = rng.integers(256, size=(ROWS, 8), dtype=np.uint16)
+    plan = TablePlan(1, 8 * 256, k, 256 * np.arange(8))
+    plan.fill(slice(None), -rng.random((1, 8 * 256, k)))
     check_every_row_counted(benchmark(one_pass(plan, codes, k, "float64")), k)
 
 

@@ -73,15 +73,6 @@ PREDICTIONS = [
     Case(f"{method}: {TYPICAL}", {side: partial(prediction, side, method) for side in SIDES}, 1e-6)
     for method in ("predict", "score_samples")
 ]
-ONE, TWO = "fastem, 1 thread", "fastem, 2 threads"
-THREADS = Case(
-    f"threads: {TYPICAL}",
-    {
-        name: partial(on_blobs, partial(fastem_em, n_threads=n), TYPICAL)
-        for name, n in [(ONE, 1), (TWO, 2)]
-    },
-    0,
-)
 
 TABLES = [
     Table(
@@ -96,9 +87,4 @@ TABLES = [
         },
     ),
     Table("Other covariances, and prediction", SIMPLER + PREDICTIONS, versus("scikit-learn")),
-    Table(
-        "Threads, per iteration",
-        [THREADS],
-        {"1 thread": took(ONE), "2 threads": took(TWO), "speed-up": ratio(ONE, TWO)},
-    ),
 ]

@@ -26,6 +26,7 @@ SHAPES = [
     Blobs("spherical", 10_007, 3, 200),
     Blobs("diag", 10_007, 2, 2000),
 ]
+HUGE = Blobs("full", 100_000_000, 2, 2, "float32")
 ORDINARY = Blobs("full", 50_021, 5, 6)
 
 
@@ -44,12 +45,26 @@ FORMS: dict[str, Callable[[np.ndarray], Any]] = {
 }
 
 
-def prepare(side: str, operation: str, case: Blobs, form: Callable) -> tuple[Callable, Any]:
+PEER_DEFAULTS = {
+    "n_init": 1,
+    "init_params": "kmeans",
+    "tol": 1e-3,
+    "max_iter": 100,
+    "reg_covar": 1e-6,
+}
+
+
+def prepare(
+    side: str, operation: str, case: Blobs, rows: np.ndarray, form: Callable
+) -> tuple[Callable, Any]:
     """The call to time, and the model whose score both sides should agree on."""
-    rows = case.rows()
     X, settings = form(rows), case.start().arguments() | {"reg_covar": 1e-6}
     if operation == "default fit":
         model = estimator(side, case.k, covariance_type=case.covariance, random_state=0)
+        return partial(model.fit, X), model
+    if operation == "fit at scikit-learn's settings":
+        shape = {"n_components": case.k, "covariance_type": case.covariance}
+        model = textbook(side, random_state=0, **shape, **PEER_DEFAULTS)
         return partial(model.fit, X), model
     if operation in ("textbook fit", "weighted fit"):
         model = textbook(side, max_iter=3, **settings)
@@ -57,31 +72,34 @@ def prepare(side: str, operation: str, case: Blobs, form: Callable) -> tuple[Cal
         weighted = operation == "weighted fit" and side == "fastem"
         weights = {"sample_weight": 1 + np.arange(len(rows)) % 3} if weighted else {}
         return partial(model.fit, X, **weights), model
-    model = textbook(side, max_iter=1, **settings).fit(X)
+    model = textbook(side, max_iter=1, **settings).fit(form(rows[:200_000]))
     if operation == "one-row predict":
         return partial(model.predict, form(rows[:1])), model
     return partial(getattr(model, operation), len(rows) if operation == "sample" else X), model
 
 
 def whole_call(side: str, operation: str, case: Blobs, form: Callable) -> Measurement:
-    call, model = prepare(side, operation, case, form)
+    rows = case.rows()
+    call, model = prepare(side, operation, case, rows, form)
     if side == "fastem":
         call()  # compiles
     seconds, _ = best_time(call, PATIENCE / 10)
-    judged = np.asarray(form(case.rows()[:500]), float)  # scikit-learn 1.9 misscores integers
+    judged = np.asarray(form(rows[:500]), float)  # scikit-learn 1.9 misscores integers
     return {"seconds": seconds, "score": model.score(judged)}
 
 
 def race(operation: str, case: Blobs, form: str | None = None) -> Case:
     convert = FORMS[form] if form else np.asarray
     sides = {side: partial(whole_call, side, operation, case, convert) for side in SIDES}
-    same_model = operation not in ("default fit", "weighted fit")
+    same_model = operation == "textbook fit" or "fit" not in operation
     name = f"{operation}{f' from {form}' if form else ''}: {case}"
     return Case(name, sides, 1e-3 if same_model else None)
 
 
-EVERYWHERE = ["textbook fit", "default fit", "predict_proba", "one-row predict", "sample"]
+FITS = ["textbook fit", "fit at scikit-learn's settings", "default fit"]
+EVERYWHERE = [*FITS, "predict_proba", "one-row predict", "sample"]
 CASES = [race(operation, case) for case in SHAPES for operation in EVERYWHERE]
+CASES += [race(operation, HUGE) for operation in ("textbook fit", "predict")]
 CASES += [race(op, ORDINARY, form) for form in FORMS for op in ("textbook fit", "predict")]
 CASES += [race(op, ORDINARY) for op in ("weighted fit", "score_samples", "score", "bic")]
 CASES += [race("one-row predict", ORDINARY, "data frame")]

@@ -64,11 +64,11 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def _restored(self, scoring: bool = False) -> Restored:
         """Public attributes are the truth, so the cache lasts only while their bytes stay the
-        same. `scoring` reads no covariances, so it need not wait while they are compared."""
+        same."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         state, cached = vars(self), _CACHE.get(self)
-        if cached is None or not cached[0].matches(state, "covariances_" if scoring else None):
+        if cached is None or not cached[0].matches(state, scoring):
             cached = _CACHE[self] = Snapshot(state), self._restore()
         return cached[1]
 

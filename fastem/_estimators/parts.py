@@ -109,7 +109,9 @@ class GaussianPart(Part):
             fields["means"] = _checked_means("means_init", self.estimator.means_init, k, family.d)
         if self.estimator.precisions_init is not None:
             given = self._inward("precisions_init", family, k)
-            covariances = precisions(factorise(given))
+            # A computed inverse is a little lopsided, and one triangle alone is far less accurate.
+            even = (given + given.swapaxes(2, 3)) / 2 if given.ndim == 4 else given
+            covariances = precisions(factorise(even))
             scales = np.sqrt(diagonals(given))
             lopsided = (
                 given.ndim == 4

@@ -6,7 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fastem._estimators.mixtures import CategoricalMixture, GaussianMixture, MultinomialMixture
+from fastem._estimators.mixtures import (
+    CategoricalMixture,
+    GaussianMixture,
+    Mixture,
+    MultinomialMixture,
+)
 from fastem._fitting.expectation import FLOAT32_ROWS
 from fastem._kernels.levels import add_digits, tally
 from fastem._kernels.tables import WIDEST_BAND
@@ -21,7 +26,7 @@ def _exercise(model: Any, rows: Any) -> None:
 
 
 def precompile() -> None:
-    """Fill the disk cache with every kernel, for this processor. It takes a minute or two.
+    """Fill the disk cache with every kernel, for this processor. It takes a few minutes.
 
     Kernels vary with the dtype, with the number of columns up to five, and with the number of
     classes up to a few registers of them, so a small fit of each kind is enough.
@@ -35,6 +40,7 @@ def precompile() -> None:
             _exercise(GaussianMixture(2, covariance_type=kind), rows)
             rows[0, 0] = np.nan
             _exercise(GaussianMixture(2, covariance_type=kind), rows)
+        rows[:, -1] = 0  # so that a floor binds
         _exercise(GaussianMixture(2, covariance_type="VVE"), rows)
         for dtype in np.float64, np.float32:  # wide enough to be screened
             _exercise(GaussianMixture(8), rng.normal(size=(FLOAT32_ROWS, 32)).astype(dtype))
@@ -42,5 +48,8 @@ def precompile() -> None:
         for registers in range(1, WIDEST_BAND + 1):
             _exercise(MultinomialMixture(registers * lanes_of(np.float64)), counts)
             _exercise(CategoricalMixture(registers * lanes_of(np.float64)), counts)
+        kinds: dict[str, Any] = {"gaussian": [0], "categorical": [1], "poisson": [2]}
+        for absent in ("", *kinds):
+            _exercise(Mixture(2, **{k: v for k, v in kinds.items() if k != absent}), counts)
         for codes in (np.zeros(1, f"int{bits}") for bits in (8, 16, 32, 64)):
             add_digits(codes, tally(codes, 1), np.zeros(1, np.uint16))

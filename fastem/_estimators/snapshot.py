@@ -17,11 +17,14 @@ _WATCHED = (
 class Snapshot:
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         self._records = [(name, _record(attributes.get(name))) for name in _WATCHED]
+        self._covariances = attributes.get("covariances_")
 
-    def matches(self, attributes: Mapping[str, Any], ignored: str | None) -> bool:
+    def matches(self, attributes: Mapping[str, Any], scoring: bool) -> bool:
+        """`scoring` reads no covariances, so it need not wait to compare the same array's bytes."""
         for name, record in self._records:
             value = attributes.get(name)
-            if value is not record and name != ignored and not _same(record, value):
+            unread = scoring and name == "covariances_" and value is self._covariances
+            if not (value is record or unread or _same(record, value)):
                 return False
         return True
 

@@ -21,7 +21,7 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
         function(*group) if type(group[0]) is np.ndarray else tree_map(function, *group)
         for group in zip(tree, *others)
     ]
-    return tuple.__new__(type(tree), branches)  # type: ignore[return-value]
+    return tuple.__new__(type(tree), branches)
 
 
 def leaves(tree: Any) -> list[Array]:

@@ -91,7 +91,7 @@ class Run(ABC):
                 "At the start, some row has probability 0 in every component that it may belong "
                 "to. Use starting values that are less extreme, or remove the most extreme values."
             )
-        self.n_evaluations += np.count_nonzero(self.live)
+        self.n_evaluations += int(np.count_nonzero(self.live))
         self._step()
         self._trace.append((self._accepted.copy(), self.objective.copy()))
 

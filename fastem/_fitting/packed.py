@@ -37,7 +37,8 @@ class Packed:
     def __init__(self, model: Model, params: Params, live: Array, form: Form) -> None:
         self.plans = [f.plan(part, live, form) for f, part in zip(model.families, params.parts)]
         self.live, self.dtype, self.cost = live, form.dtype, model.cost
-        self.constants, self.base = np.zeros(params.weights.shape), np.zeros(len(live))
+        self.constants: Array = np.zeros(params.weights.shape)
+        self.base = np.zeros(len(live))
         parts = tuple(plan.constants for plan in self.plans)
         arguments = params.weights, parts, self.constants, self.base
         self._add_constants = Launch(add_constants, arguments, len(live), live=live)
@@ -51,6 +52,8 @@ class Packed:
     def once(cls, model: Model, params: Params, float32: bool = False) -> Packed:
         """One model, packed in a form that does not depend on how many rows it is used on."""
         params, live = owned(params), np.ones(1, bool)
+        # A pooled form's rounding averages out over a pass, but would show in a row's own score.
+        float32 &= not model.families[0].pools(model.n_components, 0)
         packings = (cls(model, params, live, f) for f in forms(model, params, live, float32, 0))
         return next(packed for packed in packings if packed.pack())
 

@@ -73,7 +73,7 @@ class Search:
         """The best few optima on the first sample."""
         k = self.model.n_components
         n = self._affordable(0.3, 2, _STARTS_EACH * min(k, _FEW)) if k > 1 else 1
-        # With few components and every row in view, enough plain starts nearly always find the best.
+        # With few components and every row in view, enough plain starts seldom miss the best.
         simple = k <= _FEW and n == _STARTS_EACH * k and self.explored == self._data.rows.size
         kinds = start_kinds(init_params, n, _MIX[1:] if simple else _MIX)
         starts = join([draw_starts(self.sample, kinds, self._rng), *borrowed])

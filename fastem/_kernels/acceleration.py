@@ -85,7 +85,7 @@ def _remaining(s: Any, by_em: float) -> float:
         largest = np.maximum(largest, s.outlook[i])
     # A rising estimate means that the run is leaving a saddle, however small it still is.
     by_secants = _MARGIN * largest if s.outlook[-1] <= s.outlook[-2] else np.inf
-    return np.minimum(by_secants, abs(by_em) / _SLOWEST_RATE)  # type: ignore[no-any-return]
+    return np.minimum(by_secants, abs(by_em) / _SLOWEST_RATE)
 
 
 @leaf

@@ -114,3 +114,24 @@ def test_a_second_process_compiles_nothing():
     out, err = run_python(program, PYTHONHASHSEED=2)
     assert out.strip() == "[]"
     assert "compiling" not in err
+
+
+def test_after_the_compile_command_nothing_compiles(tmp_path):
+    program = """
+        import warnings
+        from fastem import GaussianStats, select
+        from tests.support import FAMILIES, problem
+
+        warnings.simplefilter("ignore")
+        for family in FAMILIES:
+            for shape, dtype in ((90, 1, 2), float), ((17_000, 6, 13), "f4"), ((2500, 3, 4, 0.1), float):
+                case = problem(family, *shape)
+                X = case.X.astype(dtype)
+                model = case.unstarted(random_state=0, max_iter=3).fit(X).partial_fit(X)
+                model.predict_proba(X), model.impute(X), model.sample(), model.bic(X)
+        select(problem("full").unstarted(), problem("full").X, covariance_type=["full", "EVE"])
+        GaussianStats().update(problem("full").X.astype("f4"))
+    """
+    command = "import sys; from fastem._cli import main; sys.argv[1:] = ['compile']; main()"
+    assert "compiling" in run_python(command, NUMBA_CACHE_DIR=tmp_path)[1]
+    assert "compiling" not in run_python(program, NUMBA_CACHE_DIR=tmp_path)[1]

@@ -25,7 +25,7 @@ from fastem._families.gaussian.shapes import halves, spikes
 from fastem._families.gaussian.structures import Structure
 from fastem._families.gaussian.values import GaussianMoments, GaussianParams, matrices
 from fastem._families.trees import leading
-from fastem._kernels.gaussian import updates
+from fastem._kernels.gaussian import navigation
 from fastem._kernels.gaussian.extremes import extremes
 from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
 from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
@@ -202,8 +202,8 @@ class GaussianFamily(Family):
         locating = stats.for_kernels, shares, factors, spherical, exact, vectors, at
         reining = matrices(kept.covariances), vectors, at, allowed
         return Navigator(
-            for_matrices(updates.locate, locating, product_scratch, *where),
-            for_matrices(updates.rein, reining, elimination_scratch, *where),
+            for_matrices(navigation.locate, locating, product_scratch, *where),
+            for_matrices(navigation.rein, reining, elimination_scratch, *where),
             lambda: views,
         )
 

@@ -1,5 +1,6 @@
 """The Gaussian M step: fixed values, the prior, the structure, and then the floors."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,15 @@ from fastem._families.gaussian.structures import Structure
 from fastem._families.gaussian.values import (
     GaussianMoments,
     GaussianParams,
-    diagonals,
+    average,
     factorise,
-    log_determinants,
     matrices,
-    mismatch,
     square,
 )
-from fastem._families.trees import take, where
-from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices
-from fastem._kernels.gaussian.updates import Floors, floor_and_factorise
+from fastem._families.trees import where
+from fastem._kernels.gaussian.flooring import Floors, find_losses, floor_and_factorise
+from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
+from fastem._kernels.runtime.threads import Launch
 from fastem._types import Array
 
 
@@ -77,10 +77,7 @@ class Maximiser:
             self._lift()
         floored = self._always_floored or np.count_nonzero(out.floored[self._live])
         if previous and floored and not self._ridge:
-            live = self._live
-            out.covariances[live], out.factors[live] = self._no_worse(
-                *take((out, previous, scatter, counts), live)
-            )
+            self._keep_better(previous, scatter, counts)
 
     def _fit_means(self, stats: GaussianMoments, counts: Array) -> tuple[Array, Array]:
         """Returns the scatter about them, and the counts that go with it."""
@@ -100,14 +97,25 @@ class Maximiser:
         out.floored[:] |= suspect
         suspect[:] = False
 
-    def _no_worse(
-        self, new: GaussianParams, old: GaussianParams, scatter: Array, counts: Array
-    ) -> tuple[Array, Array]:
+    @cached_property
+    def _contest(self) -> tuple[Array, Array, Launch]:
+        """Room for scatters and losses, and the step that works on them."""
+        old, new = self._previous, matrices(self._out.factors)
+        assert old is not None
+        scatters, losses = np.empty(old.covariances.shape), np.empty(new.shape[:2])
+        stacks = map(matrices, (old.factors, old.covariances, scatters))
+        arguments, tasks = (self._floors, new, *stacks, losses), (new, self._live, self._n_threads)
+        return scatters, losses, for_matrices(find_losses, arguments, product_scratch, *tasks)
+
+    def _keep_better(self, old: GaussianParams, scatter: Array, counts: Array) -> None:
         """A floored matrix is not quite the best that is allowed, so it may lose to the old one."""
-        ours, theirs = (
-            log_determinants(p.factors) + mismatch(p.factors, scatter) for p in (new, old)
-        )
-        allowed = (diagonals(old.covariances) >= self._floors).all(axis=2)
-        loss = np.where(allowed, counts * (ours - theirs), -np.inf)
-        better = loss.sum(axis=1) <= 0 if self._structure.coupled else (loss <= 0) | ~new.floored
-        return where(better, new[1:3], old[1:3])
+        (scatters, losses, find), out, structure = self._contest, self._out, self._structure
+        if structure.pooled:
+            scatters[:], losses[:, 0] = average(scatter, counts), self._live
+        else:
+            scatters[:] = scatter
+            np.multiply(counts, self._live[:, None] & (out.floored | structure.coupled), losses)
+        find()
+        worse = ~((losses.sum(axis=1) if structure.coupled else losses) <= 0)
+        if np.count_nonzero(worse):
+            out.covariances[worse], out.factors[worse] = old.covariances[worse], old.factors[worse]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem._kernels.runtime.jit import chore, kernel, leaf
+from fastem._kernels.runtime.jit import chore, kernel, leaf, subroutine
 from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._kernels.simd import load, spread, store, width, zeros
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
@@ -40,7 +40,7 @@ def for_matrices(
     return Launch(function, arguments, n_tasks, workers, live=live, operations=operations)
 
 
-@leaf
+@subroutine
 def multiply(out: Array, a: Array, b: Array, d: int) -> None:
     """out = a' b, for d x d matrices in `product_scratch`."""
     for start in range(0, d, _DEPTH):
@@ -50,6 +50,15 @@ def multiply(out: Array, a: Array, b: Array, d: int) -> None:
                 for j in range(start, min(start + _DEPTH, d)):
                     block += spread(a, j, i, _PANEL) * load(b, j, c, 1, _WIDE)
                 store(out, i, c, block)
+
+
+@leaf
+def precision(factor: Array, work: Array) -> None:
+    """Put U U' in the first matrix of `product_scratch`."""
+    for i in range(len(factor)):
+        for j in range(len(factor)):
+            work[1, i, j] = factor[j, i]
+    multiply(work[0], work[1], work[1], len(factor))
 
 
 @leaf

@@ -16,7 +16,7 @@ from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.runtime.jit import chore
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.target import aligned_zeros, lanes_of, round_up
-from fastem._kernels.tile import Steps, Workspace, frozen
+from fastem._kernels.tile import WHITE_BITS, Steps, Workspace, frozen
 from fastem._types import Array
 
 _POOLED_REACH = {4: 300.0, 8: 1e4}  # log densities are off by about this many roundings
@@ -181,19 +181,22 @@ class PooledPlan:
         self._tied = CentredPlan(pool.points, factors, live, dtype) if tied else None
         self.constants, self.about = np.zeros((n, k)), np.zeros((n, 1, d), dtype)
         self._reach, self._limit = np.zeros(n), _POOLED_REACH[dtype.itemsize]
-        outputs = pool, self.about, self._reach, np.empty((n, 2, d))
-        self._pack = Launch(pooled.pack, (means, covariances, factors, *outputs), n, live=live)
+        self._factors, self._felt = factors, factors.copy() if tied else factors
+        outputs = pool, self.about, self._reach, self.constants, np.empty((n, 2, d))
+        self._pack = Launch(pooled.pack, (means, covariances, self._felt, *outputs), n, live=live)
         common = means, factors, self.constants, np.empty((n, 0, d), dtype)
         self._pack_constants = Launch(_pack_common, common, n, live=live)
         self.n_sums = int(self._starts[-1]) + (self._tied.n_sums if self._tied else 0)
 
     def pack(self) -> bool:
         """Say whether every live model is near enough to its pool."""
-        self._pack()
-        if not self._reach[self._live].max() < self._limit:
-            return False
+        if self._tied:  # the terms cancel against z' P z, so they must share its rounding
+            self._felt[:] = (self._factors * WHITE_BITS).astype(self.about.dtype)
+            self._felt /= WHITE_BITS
         self._pack_constants()
-        return self._tied is None or self._tied.pack()
+        self._pack()
+        near = self._reach[self._live].max() < self._limit
+        return bool(near and (self._tied is None or self._tied.pack()))
 
     def layout(self, at: int) -> Layout:
         starts = at + self._starts

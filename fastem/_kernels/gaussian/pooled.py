@@ -51,7 +51,7 @@ def starts(k: int, n_features: int) -> Array:
 @leaf
 def _precision(factor: Array, i: int, j: int) -> float:
     if len(factor) == 1:
-        return factor[0, i] * factor[0, i]  # type: ignore[no-any-return]
+        return factor[0, i] * factor[0, i]
     cell = 0.0
     for c in range(i, len(factor)):
         cell += factor[i, c] * factor[j, c]
@@ -59,9 +59,16 @@ def _precision(factor: Array, i: int, j: int) -> float:
 
 
 @leaf
-def _pack_linear(factor: Array, offset: Array, white: Array, terms: Array) -> float:
-    """Put P offset in `terms`, in bits, and return offset' P offset."""
-    d, distance, full = len(offset), 0.0, len(factor) > 1
+def _set(terms: Array, f: int, value: float, typical: float) -> float:
+    """Store a coefficient, and return what its rounding takes from a `typical` feature's term."""
+    terms[f] = value
+    return (value - terms[f]) * typical
+
+
+@leaf
+def _pack_linear(factor: Array, offset: Array, white: Array, terms: Array) -> tuple[float, float]:
+    """Fill the linear and constant terms. Return offset' P offset, and the loss to rounding."""
+    d, full, distance, loss = len(offset), len(factor) > 1, 0.0, 0.0
     for j in range(d):
         white[j] = 0.0
     for i in range(d):
@@ -71,18 +78,21 @@ def _pack_linear(factor: Array, offset: Array, white: Array, terms: Array) -> fl
         pull = 0.0
         for j in range(i, d if full else i + 1):
             pull += factor[i * full, j] * white[j]
-        terms[i] = BITS * pull
+        loss += _set(terms, i, BITS * pull, offset[i])
         distance += white[i] * white[i]
-    return distance
+    return distance, loss + _set(terms, len(terms) - 1, -BITS / 2 * distance, 1.0)
 
 
 @chore
 def pack(
     means: Array, covariances: Array, factors: Array, pool: Pool, rounded: Array, reach: Array,
-    scratch: Array, m: int, worker: int,
+    constants: Array, scratch: Array, m: int, worker: int,
 ) -> None:  # fmt: skip
     """Also fill `rounded` with the pool in the tile's dtype, and `reach` with the largest sum of
-    the sizes of a typical row's terms."""
+    the sizes of a typical row's terms.
+
+    Rounded coefficients would bias every row alike, so `constants` make up for their mean effect.
+    """
     (n_components, d), full = means.shape[1:], factors.shape[2] > 1
     offset, white, reach[m] = scratch[m, 0], scratch[m, 1], 0.0
     for j in range(d):
@@ -93,18 +103,19 @@ def pack(
         pool.points[m, 0, j] = rounded[m, 0, j]
     for k in range(n_components):
         own, terms = k % factors.shape[1], pool.terms[m, k // DOWN, :, k % DOWN]
+        factor, covariance, terms[d] = factors[m, own], covariances[m, own], 1.0
         for j in range(d):
             offset[j] = means[m, k, j] - pool.points[m, 0, j]
-        size = _pack_linear(factors[m, own], offset, white, terms)
-        terms[d], terms[-1] = 1.0, -BITS / 2 * size
+        size, loss = _pack_linear(factor, offset, white, terms)
         for j in range(d):
-            offset[j] = abs(offset[j]) + math.sqrt(covariances[m, own, j * full, j])
+            white[j] = abs(offset[j]) + math.sqrt(covariance[j * full, j])
         for f in range(len(pool.pairs)):
             i, j = pool.pairs[f, 0], pool.pairs[f, 1]
-            term = _precision(factors[m, own], i, j) * (1 + (i != j))
-            terms[d + f] = -BITS / 2 * term
-            size += abs(term) * offset[i] * offset[j]
+            term, typical = _precision(factor, i, j) * (1 + (i != j)), offset[i] * offset[j]
+            loss += _set(terms, d + f, -BITS / 2 * term, typical + covariance[i * full, j])
+            size += abs(term) * white[i] * white[j]
         reach[m] = np.maximum(reach[m], size)
+        constants[m, k] += loss / BITS
 
 
 @step

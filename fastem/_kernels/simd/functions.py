@@ -50,7 +50,7 @@ def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
 
 
 def _halved(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    """Even and odd terms apart: two short chains keep more of the processor busy than a long one."""
+    """Even and odd terms apart: two short chains keep the processor busier than one long one."""
     square = multiply(builder, x, x)
     even, odd = (_horner(builder, square, coefficients[first::2]) for first in (0, 1))
     return add(builder, multiply(builder, odd, x), even)

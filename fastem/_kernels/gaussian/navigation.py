@@ -1,15 +1,12 @@
-"""The Gaussian arithmetic between passes: floors and factors, gradients, and safe step lengths.
+"""Gaussian coordinates for acceleration: gradients, and safe step lengths.
 
 Matrices are (models, k or 1, rows, d), with one row if they are diagonal, and each is a task.
 """
 
 import math
-from typing import NamedTuple
-
-import numpy as np
 
 from fastem._kernels.acceleration import BEYOND, IMAGE
-from fastem._kernels.gaussian.linalg import factorise, invert_cholesky, multiply
+from fastem._kernels.gaussian.linalg import invert_cholesky, multiply, precision
 from fastem._kernels.gaussian.moments import Moments
 from fastem._kernels.runtime.jit import chore, leaf
 from fastem._kernels.secants import GRADIENT, POSITION
@@ -17,37 +14,6 @@ from fastem._types import Array
 
 _ROOM = 0.7  # the share of a covariance that one extrapolation may take away
 _SHRINKING = (1.0, 0.5, 0.2, 0.05, 0.0)
-
-
-class Floors(NamedTuple):
-    variances: Array
-    varying: Array  # a floor on any other column does not count as binding
-    ridge: float
-    inflation: float  # the largest trace of an inverse correlation matrix that is surely safe
-
-
-@chore
-def floor_and_factorise(
-    floors: Floors, covariances: Array, factors: Array, floored: Array, suspect: Array,
-    scratch: Array, task: int, worker: int,
-) -> None:  # fmt: skip
-    """Add the ridge and raise the variances, in place. Flag the components for which a floor
-    binds, and the matrices that are `suspect` of being nearly singular."""
-    own, m = divmod(task, len(covariances))
-    covariance, factor, binds, inflation = covariances[m, own], factors[m, own], False, 0.0
-    d, full = covariance.shape[1], len(covariance) > 1
-    for j in range(d):
-        binds |= floors.varying[j] and covariance[j * full, j] < floors.variances[j]
-        variance = np.maximum(covariance[j * full, j] + floors.ridge, floors.variances[j])
-        covariance[j * full, j], factor[j * full, j] = variance, 1 / math.sqrt(variance)
-    if full:
-        factorise(covariance, factor, scratch[worker])
-        for i in range(d):
-            for j in range(i, d):
-                inflation += covariance[i, i] * factor[i, j] * factor[i, j]
-    suspect[m, own] = not inflation < floors.inflation
-    for k in range(own, floored.shape[1], covariances.shape[1]):
-        floored[m, k] = binds
 
 
 @leaf
@@ -67,12 +33,12 @@ def _place(stats: Moments, spherical: bool, m: int, k: int, out: Array) -> None:
 def _sandwich(factor: Array, image: Array, position: Array, work: Array) -> None:
     """Leave the precision P in `work[0]`, and P (image - position) P in `work[1]`."""
     d = len(factor)
+    precision(factor, work)
     for i in range(d):
         for j in range(d):
-            work[2, i, j] = factor[j, i]
             work[1, i, j] = image[i * d + j] - position[i * d + j]
-    for out, a, b in (0, 2, 2), (2, 1, 0), (1, 0, 2):
-        multiply(work[out], work[a], work[b], d)
+    multiply(work[2], work[1], work[0], d)
+    multiply(work[1], work[0], work[2], d)
 
 
 @chore
@@ -93,9 +59,9 @@ def locate(
             continue
         if len(factor) == 1:
             for j in range(d):
-                precision, change = factor[0, j] * factor[0, j], image[d + j] - position[d + j]
-                gradient[j] = share * precision * (image[j] - position[j])
-                gradient[d + j] = share * (precision * change * precision) / 2
+                inverse, change = factor[0, j] * factor[0, j], image[d + j] - position[d + j]
+                gradient[j] = share * inverse * (image[j] - position[j])
+                gradient[d + j] = share * (inverse * change * inverse) / 2
             continue
         if k == own:
             _sandwich(factor, image[d:], position[d:], work)
