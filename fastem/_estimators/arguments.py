@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -79,8 +80,10 @@ def thread_count(n_threads: Any) -> int:
 
 def seed_of(random_state: Any) -> int:
     """NumPy's global generator is never used."""
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(1 << 62))
+    if random_state is None:
+        return secrets.randbits(62)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(1 << 62))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(1 << 31))
     return integer("random_state", random_state, 0, ", a NumPy generator, or None")

@@ -7,11 +7,12 @@ The decisions are made in `_kernels/acceleration.py`.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._families.family import Chart
+from fastem._families.family import Chart, Navigator
 from fastem._families.model import Model, Params, Stats
 from fastem._families.trees import take
 from fastem._fitting.em import FLOAT32_RESOLUTION, Fits, Run
@@ -43,14 +44,7 @@ class Accelerated(Run):
         self.objective, self.log_likelihood = status["objective"], status["log_likelihood"]
         self.converged = status["converged"]
         self._limits, self._counts = np.empty(3), stack.params.weights * rows.count
-        by_component = ascent.vectors.reshape(len(live), N_VECTORS, model.n_components, -1)
-        self._navigators, at = [], 1
-        for family, *parts in zip(
-            model.families, stack.stats.parts, stack.params.parts, self.kept.parts
-        ):
-            chart = Chart(by_component, at, stack.shares, ascent.allowed)
-            self._navigators.append(family.navigator(chart, *parts, live, rows.n_threads))  # type: ignore[call-arg]
-            at += family.n_coordinates
+        self._navigators = list(self._navigate())
         judging = ascent, stack.shares, stack.measures, self._limits, self._accepted, live
         sharing = live, 8.0 * ascent.secants[0].size, rows.n_threads
         self._judge = for_models(judge, judging, *sharing)
@@ -59,6 +53,15 @@ class Accelerated(Run):
             ascent.vectors[:, KEPT + IMAGE], ascent.secants[:], status["n_secants"] = memory
             status["located"] = True
             self._propose()
+
+    def _navigate(self) -> Iterator[Navigator]:
+        stack, ascent, at = self.stack, self._ascent, 1
+        vectors = ascent.vectors.reshape(len(self.live), N_VECTORS, self.model.n_components, -1)
+        parts = zip(self.model.families, stack.stats.parts, stack.params.parts, self.kept.parts)
+        for family, stats, trial, kept in parts:
+            chart = Chart(vectors, at, stack.shares, ascent.allowed)
+            yield family.navigator(chart, stats, trial, kept, self.live, self.rows.n_threads)
+            at += family.n_coordinates
 
     def _step(self) -> None:
         stack, status = self.stack, self._ascent.status

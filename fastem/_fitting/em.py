@@ -14,7 +14,7 @@ from fastem._families.trees import leaves, owned, take
 from fastem._fitting.expectation import Stack, expectation
 from fastem._fitting.passes import Question
 from fastem._fitting.rows import Rows
-from fastem._kernels.mixing import OBJECTIVE, copy_model
+from fastem._kernels.mixing import LOG_LIKELIHOOD, OBJECTIVE, copy_model
 from fastem._kernels.runtime.threads import Launch
 from fastem._types import Array
 
@@ -124,6 +124,15 @@ class Textbook(Run):
         else:
             self.converged |= live & (change < self._resolution)
         live &= ~(self.converged | np.isnan(change)) & (len(self._trace) + 1 < self.max_iter)
+
+    def score_kept(self, model: int) -> None:
+        """Find one finished model's log-likelihood, with the pass that is already set up."""
+        for trial, kept in zip(leaves(self.stack.params), leaves(self.kept)):
+            trial[model] = kept[model]
+        self.live[model] = True
+        expectation(self.rows, [self.stack])
+        self.live[model] = False
+        self.log_likelihood[model] = self.stack.measures[LOG_LIKELIHOOD, model]
 
     @property
     def _resolution(self) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model, Params, heaviest_first
+from fastem._families.trees import take
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.em import Fits, Hard, Run, Textbook
 from fastem._fitting.expectation import Measures, measures
@@ -20,6 +21,7 @@ from fastem._fitting.starts import Sample, draw_starts
 from fastem._types import Array
 
 ALGORITHMS = ("auto", "em", "hard")
+_BRIEF_PASS = 2e6  # operations; setting up a pass takes longer than these
 _START_ROWS = 8192
 _LABELLED_STARTS = 8
 
@@ -132,16 +134,16 @@ def begin(
 
 def winner(run: Run, rows: Rows, reorder: bool) -> Fit:
     index = int(ranking(run.model, run.kept, run.objective, rows.count)[0])
-    best = Run.result(run, [index])
-    params = heaviest_first(best.params) if reorder else best.params
-    history = run.history(index)
+    params, history = take(run.kept, [index]), run.history(index)
+    if history and type(run) is Textbook and rows.size * run.model.cost.operations < _BRIEF_PASS:
+        run.score_kept(index)
     return Fit(
         run.model,
-        params,
-        bool(best.converged[0]),
+        heaviest_first(params) if reorder else params,
+        bool(run.converged[index]),
         history,
-        float(best.objective[0]),
-        float(best.log_likelihood[0]),
+        float(run.objective[index]),
+        float(run.log_likelihood[index]),
     )
 
 

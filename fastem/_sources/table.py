@@ -77,6 +77,7 @@ class Table(ABC):
     names: tuple[str, ...] | None
     n_columns: int
     in_memory: bool = False
+    """Whether all the rows are one object in memory."""
     direct: bool = False
     """Whether reading `numbers` again costs no more than reading a kept copy of them."""
     paths: tuple[Path, ...] = ()

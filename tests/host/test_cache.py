@@ -123,8 +123,9 @@ def test_after_the_compile_command_nothing_compiles(tmp_path):
         from tests.support import FAMILIES, problem
 
         warnings.simplefilter("ignore")
+        shapes = {(90, 1, 2): "f8", (17_000, 6, 13): "f4", (2500, 3, 4, 0.1): "f8"}
         for family in FAMILIES:
-            for shape, dtype in ((90, 1, 2), float), ((17_000, 6, 13), "f4"), ((2500, 3, 4, 0.1), float):
+            for shape, dtype in shapes.items():
                 case = problem(family, *shape)
                 X = case.X.astype(dtype)
                 model = case.unstarted(random_state=0, max_iter=3).fit(X).partial_fit(X)

@@ -6,12 +6,14 @@ if they are diagonal. The factors are upper Cholesky factors of the precisions.
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fastem._kernels.gaussian import diagonal, full, gaps, pooled, scatter, screening
 from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.gaussian.moments import Layout
+from fastem._kernels.gaussian.scatter import ACROSS, DOWN
 from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.runtime.jit import chore
 from fastem._kernels.runtime.threads import Launch
@@ -46,7 +48,7 @@ def _gathering_pays_below(d: int, dtype: np.dtype[np.floating]) -> float:
 
 def pooling_pays(d: int, k: int, diagonal: bool) -> bool:
     """Making the features costs as much as a few components, and they must stay in the cache."""
-    padded = round_up(k, scatter.DOWN)
+    padded = round_up(k, DOWN)
     if diagonal:
         return d <= 128 and padded + 2 < 1.2 * k
     return 4 <= d <= 16 and padded + 1 + d / 4 < 1.7 * k
@@ -68,7 +70,8 @@ class CentredPlan:
         self._diagonal = factors.shape[2] == 1
         self.constants, self.about = np.zeros((n, k)), np.zeros((n, k, d), dtype)
         self._gaps = gaps.Patterns(means, factors, live) if missing else None
-        self._screen = None
+        self._screen: screening.Stages | None = None
+        arrays: tuple[Array, ...]
         if self._diagonal:
             self._terms = np.zeros((n, k, 3, d), dtype)
             self._cells, self._stride = np.arange(2 * d).reshape(2, d), 2 * d
@@ -77,10 +80,10 @@ class CentredPlan:
             self._centres = np.zeros((n, k, 2, d + 3), dtype)  # room for the last panel
             self._panels = np.zeros((n, k, *full.panels_shape(d)), dtype)
             self._cells, self._stride = scatter.layout(d)
-            packer, arrays = full.pack, (means, factors, self._centres, self._panels)  # type: ignore[assignment]
+            packer, arrays = full.pack, (means, factors, self._centres, self._panels)
             if not missing and d >= 32 and k >= 8:
                 self._screen = screening.Stages(factors, k, live)
-        self._packers = [
+        self._packers: list[Callable[[], None]] = [
             Launch(_pack_common, (means, factors, self.constants, self.about), n, live=live),
             Launch(packer, arrays, n, live=live),
             *(extra.pack for extra in (self._gaps, self._screen) if extra),
@@ -89,7 +92,7 @@ class CentredPlan:
 
     def pack(self) -> bool:
         for packer in self._packers:
-            packer()  # type: ignore[operator]
+            packer()
         return True
 
     def layout(self, at: int) -> Layout:
@@ -150,7 +153,7 @@ class CentredPlan:
         if self._diagonal:
             return [space.bind(diagonal.statistics, self.about, at, x)]
         d, few = self._d, scatter.few(self._d)
-        scaled = x if few else space.scratch(d + scatter.ACROSS)
+        scaled = x if few else space.scratch(d + ACROSS)
         below = 0.0 if self._gaps or self._k == 1 else _gathering_pays_below(d, space.dtype)
         compactor, loaders = scatter.Compactor(0.0, 0, np.empty((0, 0), np.int64), x, x), []
         if below:
@@ -176,7 +179,7 @@ class PooledPlan:
         self._pairs, self._cells = pooled.layout(d, factors.shape[2] == 1 and not tied, tied)
         self._n_features, self._live = d + len(self._pairs), live
         self._starts = pooled.starts(k, self._n_features)
-        self._terms = np.zeros((n, -(-k // 4), self._n_features + tied + 1, 4), dtype)
+        self._terms = np.zeros((n, -(-k // DOWN), self._n_features + tied + 1, DOWN), dtype)
         pool = pooled.Pool(self._pairs, np.zeros((n, 1, d)), self._terms)
         self._tied = CentredPlan(pool.points, factors, live, dtype) if tied else None
         self.constants, self.about = np.zeros((n, k)), np.zeros((n, 1, d), dtype)
@@ -205,7 +208,7 @@ class PooledPlan:
 
     def steps(self, numbers: Array, space: Workspace, at: int | None) -> Steps:
         numbers, x = frozen(numbers), space.scratch(self.about.shape[2] + 3)
-        features, inner = space.scratch(self._n_features + scatter.ACROSS), Steps([], [])
+        features, inner = space.scratch(self._n_features + ACROSS), Steps([], [])
         if self._tied:
             end = None if at is None else at + int(self._starts[-1])
             inner = self._tied.on_columns(numbers, space, x, end)

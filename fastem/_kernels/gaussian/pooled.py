@@ -37,9 +37,8 @@ def layout(d: int, diagonal: bool, tied: bool) -> tuple[Array, Array]:
     features[0], products = np.arange(d), d + np.arange(pairs.shape[1])
     for i, j in pairs, pairs[::-1]:
         features[1 if diagonal else 1 + i, j] = products
-    return np.array(pairs.T, np.int64, order="C"), features + features // ACROSS * ACROSS * (
-        DOWN - 1
-    )
+    cells = features // ACROSS * DOWN * ACROSS + features % ACROSS
+    return np.array(pairs.T, np.int64, order="C"), cells
 
 
 def starts(k: int, n_features: int) -> Array:
