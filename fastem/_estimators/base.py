@@ -21,6 +21,7 @@ from fastem._fitting.checkpoint import Journal
 from fastem._fitting.em import run_em, within_range
 from fastem._fitting.encoding import Input
 from fastem._fitting.fit import Fit, Given, Settings, begin, measure, winner
+from fastem._fitting.handover import handed_over
 from fastem._fitting.preparation import Prepared, prepare
 from fastem._fitting.rows import Meter
 from fastem._sources import Budget, Table, open_table
@@ -201,7 +202,7 @@ class BaseMixture(UncertaintyMixin):
             if warm:
                 run.resume_from(getattr(self, "lower_bound_", -np.inf))
             data = data.journalled(journal)
-            run_em(data.rows, [run], watch)
+            run_em(data.rows, [run], handed_over([run], journal, watch))
             fit = winner(run, data.rows, reorder=not given.any and data.sample.labels is None)
             attributes = self._attributes(fit, job.layout, data)
         if job.settings.max_iter:

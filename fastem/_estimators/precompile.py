@@ -26,7 +26,7 @@ def _exercise(model: Any, rows: Any) -> None:
 
 
 def precompile() -> None:
-    """Fill the disk cache with every kernel, for this processor. It takes a few minutes.
+    """Fill the disk cache with every kernel, for this processor. It takes a minute or two.
 
     Kernels vary with the dtype, with the number of columns up to five, and with the number of
     classes up to a few registers of them, so a small fit of each kind is enough.

@@ -20,6 +20,7 @@ from fastem._fitting.candidates import run_together, search_together
 from fastem._fitting.em import Run, within_range
 from fastem._fitting.expectation import Measures
 from fastem._fitting.fit import Fit, begin, measure, searches, winner
+from fastem._fitting.handover import handed_over
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rows import Meter
 from fastem._inference.criteria import Totals, relative_entropy
@@ -179,7 +180,8 @@ def select(
         runs, count = _begin(candidates, models, prepared, rng), prepared.rows.count
         prepared = prepared.journalled(journal)
         price = 1 if criterion == "aic" else math.log(count) / 2
-        run_together(prepared.rows, runs, None if criterion == "icl" else price / count, watch)
+        record = handed_over(runs, journal, watch)
+        run_together(prepared.rows, runs, None if criterion == "icl" else price / count, record)
         fits = [
             winner(run, prepared.rows, not c.estimator._has_starts())
             for run, c in zip(runs, candidates)

@@ -32,7 +32,7 @@ class Memory(NamedTuple):
 
 
 class Accelerated(Run):
-    estimates_gain = True
+    estimates_gain = scores_start = True
 
     def __init__(
         self, model: Model, start: Params | Fits, rows: Rows, tol: float, max_iter: int
@@ -96,8 +96,10 @@ class Accelerated(Run):
         memory = Memory(vectors[:, KEPT + POSITION], secants, status["n_secants"])
         return super().result(models)._replace(memory=take(memory, models))
 
-    def history(self, model: int) -> list[float]:
-        return super().history(model)[1:]  # the start is no iteration
+    def go_on_from_kept(self, histories: list[list[float]]) -> None:
+        super().go_on_from_kept(histories)
+        status = self._ascent.status
+        status["located"], status["length"], status["n_secants"] = False, 0, 0
 
 
 def _blank_ascent(model: Model, n: int) -> Ascent:
@@ -105,5 +107,6 @@ def _blank_ascent(model: Model, n: int) -> Ascent:
     depth = min(max(1_000_000 // size, 3), 6)
     status = np.zeros(n, STATUS)
     status["objective"], status["n_steps"], status["outlook"] = -np.inf, -1, np.inf
+    status["log_likelihood"] = np.nan
     vectors, secants = np.zeros((n, N_VECTORS, size)), np.zeros((n, depth, 3, size))
     return Ascent(status, vectors, secants, np.zeros((n, model.n_components)), np.empty((n, 2, 8)))

@@ -53,6 +53,7 @@ class Run(ABC):
 
     hard = False
     estimates_gain = False  # whether `tol` bounds what is still to be gained
+    scores_start = False  # whether the first pass is no iteration, but only evaluates the start
 
     def __init__(self, model: Model, start: Params, rows: Rows, tol: float, max_iter: int) -> None:
         self.model, self.rows, self.tol, self.max_iter = model, rows, tol, max_iter
@@ -66,6 +67,7 @@ class Run(ABC):
         arguments = _as_bytes(trial), _as_bytes(self.kept)
         self._keep_accepted = Launch(copy_model, arguments, n, live=self._accepted)
         self._trace: list[tuple[Array, Array]] = []
+        self._earlier: list[list[float]] = [[]] * n
 
     @property
     def done(self) -> bool:
@@ -83,6 +85,19 @@ class Run(ABC):
         """Count the first change from where an earlier fit left off, as scikit-learn does."""
         if not self.estimates_gain:
             self.objective[:] = objective
+
+    def go_on_from_kept(self, histories: list[list[float]]) -> None:
+        """Before the first iteration, take `kept` as the start, reached by way of `histories`."""
+        self._try_kept(slice(None))
+        self._earlier, longest = histories, max(histories, key=len)
+        self.max_iter -= len(longest)
+        if not self.estimates_gain or self.max_iter <= 0:
+            self.objective[:] = [history[-1] if history else -np.inf for history in histories]
+        self.live[:] = self.max_iter > 0
+
+    def _try_kept(self, models: int | slice) -> None:
+        for trial, kept in zip(leaves(self.stack.params), leaves(self.kept)):
+            trial[models] = kept[models]
 
     def advance(self) -> None:
         """Take in the evaluation of the trial, and choose the next."""
@@ -103,7 +118,8 @@ class Run(ABC):
 
     def history(self, model: int) -> list[float]:
         """One model's objective at each iteration."""
-        return [float(values[model]) for accepted, values in self._trace if accepted[model]]
+        own = [float(values[model]) for accepted, values in self._trace if accepted[model]]
+        return self._earlier[model] + own[self.scores_start :]
 
 
 def _as_bytes(params: Params) -> tuple[Array, ...]:
@@ -127,8 +143,7 @@ class Textbook(Run):
 
     def score_kept(self, model: int) -> None:
         """Find one finished model's log-likelihood, with the pass that is already set up."""
-        for trial, kept in zip(leaves(self.stack.params), leaves(self.kept)):
-            trial[model] = kept[model]
+        self._try_kept(model)
         self.live[model] = True
         expectation(self.rows, [self.stack])
         self.live[model] = False

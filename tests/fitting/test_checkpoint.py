@@ -1,12 +1,16 @@
 """An interrupted fit resumes, and ends with the bits of one that was never interrupted."""
 
+import shutil
 import signal
 
 import numpy as np
 import pytest
 from sklearn.base import clone
 
-from tests.support import ONE_OF_EACH, bits, problem, start_python
+from fastem import select
+from fastem._fitting import checkpoint, handover
+from tests.fixtures import make_checkpoints as released
+from tests.support import ONE_OF_EACH, ROOT, bits, problem, start_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -69,9 +73,9 @@ def test_a_process_ended_by_a_signal(ending, tmp_path, after_passes):
         assert line == "ready\n", process.stderr.read()
         assert process.wait() == -ending
     case, fits, n_passes = problem("full", 60_000), [], []
-    for checkpoint in (None, tmp_path):
+    for folder in (None, tmp_path):
         passes = after_passes(0, None)
-        fits.append(case.unstarted(random_state=0, tol=1e-10, checkpoint=checkpoint).fit(case.X))
+        fits.append(case.unstarted(random_state=0, tol=1e-10, checkpoint=folder).fit(case.X))
         n_passes.append(next(passes))
     assert bits(fits[1]) == bits(fits[0])
     assert n_passes[1] == n_passes[0] - 4
@@ -132,3 +136,58 @@ def test_other_files_in_the_folder_survive(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
     with pytest.raises(OSError, match="checkpoint"):
         case.stepped(2, checkpoint=tmp_path / "notes.txt").fit(case.X)
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    def install(identity):
+        for module in (checkpoint, handover):
+            monkeypatch.setattr(module, "code_identity", lambda: identity)
+
+    return install
+
+
+@pytest.mark.parametrize("family", ONE_OF_EACH)
+def test_other_code_goes_on_from_the_same_iteration(family, tmp_path, after_passes, upgrade):
+    case = problem(family, 3000, missing=0.1)
+    model = case.stepped(20, checkpoint=tmp_path)
+    for identity, passes in ("a", 9), ("b", 4), ("b", 3):
+        upgrade(identity)
+        after_passes(passes, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(case.X)
+    passes = after_passes(0, None)
+    model.fit(case.X)
+    assert next(passes) - 1 == 20 - (8 + 3 + 2) + 1
+    assert model.lower_bounds_ == case.stepped(20).fit(case.X).lower_bounds_
+    assert not list(tmp_path.iterdir())
+
+
+def test_other_code_finishes_an_accelerated_selection(tmp_path, after_passes, upgrade):
+    case = problem("full", 3000)
+
+    def choose(folder):
+        model = case.unstarted(n_init=1, random_state=0, checkpoint=folder)
+        return select(model, case.X, criterion="icl", n_components=[2, 3])
+
+    passes = after_passes(0, None)
+    whole, n = choose(None), next(passes)
+    after_passes(3 * n // 4, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        choose(tmp_path)
+    upgrade("newer")
+    passes = after_passes(0, None)
+    for ours, theirs in zip(choose(tmp_path).table_, whole.table_, strict=True):
+        assert ours["log_likelihood"] == pytest.approx(theirs["log_likelihood"], abs=1e-3)
+    assert next(passes) < 3 * n // 4
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["gaussian", "mixed"])
+def test_a_released_checkpoint_is_resumed(which, tmp_path, after_passes):
+    folder = shutil.copytree(ROOT / "tests/fixtures/checkpoint-1", tmp_path / "state")
+    model, passes = released.estimators(folder)[which], after_passes(0, None)
+    history = model.fit(released.rows()).lower_bounds_
+    assert history[: released.DONE] == np.loadtxt(folder / "histories.txt")[which].tolist()
+    assert len(history) == released.MAX_ITER
+    assert np.diff(history).min() > 0
+    assert next(passes) < released.MAX_ITER
