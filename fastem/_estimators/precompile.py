@@ -13,6 +13,7 @@ from fastem._estimators.mixtures import (
     MultinomialMixture,
 )
 from fastem._fitting.expectation import FLOAT32_ROWS
+from fastem._kernels.gaussian.linalg import precision_factors
 from fastem._kernels.levels import add_digits, tally
 from fastem._kernels.tables import WIDEST_BAND
 from fastem._kernels.target import lanes_of
@@ -42,6 +43,7 @@ def precompile() -> None:
             _exercise(GaussianMixture(2, covariance_type=kind), rows)
         rows[:, -1] = 0  # so that a floor binds
         _exercise(GaussianMixture(2, covariance_type="VVE"), rows)
+        precision_factors(np.eye(1))
         for dtype in np.float64, np.float32:  # wide enough to be screened
             _exercise(GaussianMixture(8), rng.normal(size=(FLOAT32_ROWS, 32)).astype(dtype))
         counts = rng.integers(3, size=(FLOAT32_ROWS, 12))

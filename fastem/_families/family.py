@@ -126,8 +126,9 @@ class Family(ABC):
     @abstractmethod
     def blank_statistics(self, n_models: int, k: int) -> Any: ...
 
-    def suits_float32(self, params: Any) -> bool:
-        return False
+    def float32_check(self, params: Any, live: Array) -> Callable[[], bool]:
+        """Says whether float32 tiles suit `params`."""
+        return lambda: False
 
     def pools(self, k: int, n_rows: int) -> bool:
         """Whether a pooled form is worth trying."""
@@ -138,7 +139,7 @@ class Family(ABC):
 
     @abstractmethod
     def collector(
-        self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array
+        self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array, n_threads: int
     ) -> Callable[[], bool]:
         """Fills `stats` from the cells of `sums` that start `at`. Says whether they are sound, or
         so spoilt by rounding that the pass must be repeated."""

@@ -53,6 +53,10 @@ class Model:
         shape = n_models, self.n_components
         return Stats(np.ones(shape), tuple(f.blank_statistics(*shape) for f in self.families))
 
+    def float32_check(self, params: Params, live: Array) -> Callable[[], bool]:
+        checks = [f.float32_check(part, live) for f, part in zip(self.families, params.parts)]
+        return lambda: all(check() for check in checks)
+
     def maximiser(
         self, out: Params, previous: Params | None, live: Array, n_threads: int
     ) -> Callable[[Stats], None]:

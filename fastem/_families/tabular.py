@@ -126,7 +126,14 @@ class TableFamily(Family):
         return _Plan(self, params.values, live)
 
     def collector(
-        self, plan: _Plan, params: TableParams, sums: Array, at: int, stats: TableMeans, live: Array
+        self,
+        plan: _Plan,
+        params: TableParams,
+        sums: Array,
+        at: int,
+        stats: TableMeans,
+        live: Array,
+        n_threads: int,
     ) -> Callable[[], bool]:
         counts, cells = sums[:, COUNTS : COUNTS + stats.means.shape[1]], sums[:, at:]
 

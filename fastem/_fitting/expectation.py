@@ -11,7 +11,7 @@ import numpy as np
 from fastem._families.family import EXACT, Form
 from fastem._families.model import Model, Params, Stats
 from fastem._families.trees import owned, take, tree_map
-from fastem._fitting.packed import FLOAT32, Packed, forms
+from fastem._fitting.packed import Packed, forms
 from fastem._fitting.passes import Question, Task, sum_held, sum_streamed
 from fastem._fitting.rows import Rows
 from fastem._kernels.driver import FAR
@@ -48,6 +48,8 @@ class Stack:
         self.measures = np.zeros((N_MEASURES, n_models))
         self.float32 = rows.float32 and rows.size >= FLOAT32_ROWS
         """Whether float32 tiles may be tried. It is cleared once they have not sufficed."""
+        self._suits_float32 = model.float32_check(self.params, self.live) if self.float32 else None
+        self._forms = [forms(model, float32, rows.size) for float32 in (False, True)]
         self._readings: dict[Form, _Reading] = {}
 
     def statistics(self) -> Stats:
@@ -65,15 +67,17 @@ class Stack:
         return self._readings[form]
 
     def packed(self) -> _Reading:
-        for form in forms(self.model, self.params, self.live, self.float32, self.rows.size):
+        self.float32 = bool(self.float32 and self._suits_float32 and self._suits_float32())
+        for form in self._forms[self.float32]:
             if (reading := self._reading(form)).task.packed.pack():
                 break
-        self.float32 = form.dtype == FLOAT32
         return reading
 
     def collect(self, reading: _Reading, sums: Array, last_try: bool) -> _Reading | None:
         """Take in a pass's sums. If rounding has spoilt them, return how to repeat it."""
-        if self.float32 and (sums[:, FAR].any() or not np.isfinite(sums).all()):
+        if self.float32 and (
+            np.count_nonzero(sums[:, FAR]) or np.count_nonzero(~np.isfinite(sums))
+        ):
             self.float32 = False
             return self.packed()
         if reading.collect(sums) or last_try:
@@ -104,7 +108,7 @@ class _Reading:
         self._tally = Launch(tally, arguments, len(live), live=live)
         parts = model.families, packed.plans, stack.params.parts, packed.starts, stack.stats.parts
         self._collectors = [
-            family.collector(plan, params, sums, at, stats, live)
+            family.collector(plan, params, sums, at, stats, live, rows.n_threads)
             for family, plan, params, at, stats in zip(*parts)
             if stack.question.statistics
         ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastem._families.family import Form
 from fastem._families.model import Model, Params
-from fastem._families.trees import owned, take
+from fastem._families.trees import owned
 from fastem._kernels import driver
 from fastem._kernels.mixing import add_constants
 from fastem._kernels.runtime.threads import Launch, workers_for
@@ -20,15 +19,11 @@ from fastem._types import Array
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def forms(model: Model, params: Params, live: Array, float32: bool, n_rows: int) -> Iterator[Form]:
-    """The forms to try, quickest first. The last suits any model."""
+def forms(model: Model, float32: bool, n_rows: int) -> list[Form]:
+    """The forms to try, quickest first. The last suits any model that its dtype does."""
+    dtype: np.dtype[Any] = FLOAT32 if float32 else FLOAT64
     pools = model.families[0].pools(model.n_components, n_rows)
-    pairs = zip(model.families, params.parts)
-    single = float32 and all(family.suits_float32(take(part, live)) for family, part in pairs)
-    dtype: np.dtype[Any] = FLOAT32 if single else FLOAT64
-    if pools:
-        yield Form(dtype, True)
-    yield Form(dtype, False)
+    return [Form(dtype, True)] * pools + [Form(dtype, False)]
 
 
 class Packed:
@@ -54,7 +49,8 @@ class Packed:
         params, live = owned(params), np.ones(1, bool)
         # A pooled form's rounding averages out over a pass, but would show in a row's own score.
         float32 &= not model.families[0].pools(model.n_components, 0)
-        packings = (cls(model, params, live, f) for f in forms(model, params, live, float32, 0))
+        float32 = float32 and model.float32_check(params, live)()
+        packings = (cls(model, params, live, form) for form in forms(model, float32, 0))
         return next(packed for packed in packings if packed.pack())
 
     def pack(self) -> bool:

@@ -26,7 +26,7 @@ def block_rows(cost: Cost, n_rows: int = 1 << 40) -> int:
 
     It depends on the shapes of the model and the data alone, so the bits do too.
     """
-    rows = power_of_two(1600 * cost.n_sums / cost.operations, 2048, 1 << 15)
+    rows = power_of_two((1600 * cost.n_sums + 2e6) / cost.operations, 2048, 1 << 15)
     shared = max(n_rows / _BLOCKS, min(n_rows / 8, 2048), 4e6 / cost.operations)
     rows = power_of_two(shared, 512, rows)
     return power_of_two(2 * CALL_OPERATIONS / cost.operations, 256, rows)
@@ -51,8 +51,7 @@ class Task(NamedTuple):
 
     @classmethod
     def of(cls, packed: Packed, rows: Rows, question: Question) -> Task:
-        # Threads work on neighbouring blocks, whose sums must share no cache line.
-        n_sums = round_up(packed.starts[-1 if question.statistics else 0], 16)
+        n_sums = round_up(packed.starts[-1 if question.statistics else 0], 8)  # cache lines
         block = block_rows(packed.cost, rows.size)
         return cls(packed, question, n_sums, block, rows.size / rows.weight)
 

@@ -24,6 +24,8 @@ summed only if asked for."""
 PREDICTED_ROWS = 512
 """In one task."""
 
+_SHORT_SUMS = 1 << 14
+_NO_SOURCE = frozen(np.empty((0, 0), np.uint8))
 _NO_WEIGHTS, _NO_LABELS = frozen(np.empty(0)), frozen(np.empty(0, np.int64))
 
 
@@ -33,6 +35,7 @@ class _Job(NamedTuple):
     cutoff: float
     constants: Array  # (models, components): log weights and normalising constants, in bits
     densities: Array  # addresses of steps
+    source: Array  # (rows, bytes): what the steps will read first
     weights: Array  # empty if all are 1
     weight_scale: float
     labels: Array  # empty if none is known
@@ -58,6 +61,7 @@ def _job(
         space.cutoff,
         constants,
         np.array([closure.address for part in steps for closure in part.densities], np.int64),
+        _NO_SOURCE if not steps or steps[0].source is None else steps[0].source.view(np.uint8),
         _NO_WEIGHTS if weights is None else frozen(weights),
         weight_scale,
         _NO_LABELS if labels is None else frozen(labels),
@@ -92,6 +96,13 @@ def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: 
 
 
 @leaf
+def _soften(job: _Job, tile: Tile, notes: Array) -> None:
+    row_bytes = job.source.shape[1]
+    next_tile = np.int64(job.source.ctypes.data) + (tile.rows[0] + tile.size) * row_bytes
+    lse.soften(tile, notes, job.cutoff, next_tile, tile.size * row_bytes)
+
+
+@leaf
 def _apply_weights_and_labels(job: _Job, tile: Tile) -> None:
     for t in range(len(tile.rows)):
         tile.weights[0, t] = 1.0
@@ -121,10 +132,11 @@ def _add_notes(tile: Tile, notes: Array, far: float) -> None:
 @step
 def _sum_block(
     job: _Job, statistics: Array, live: Array, hard: bool, entropy: bool, far: float,
-    block_rows: int, out: Array, task: int, worker: int,
+    block_rows: int, out: Array, drafts: Array, task: int, worker: int,
 ) -> None:  # fmt: skip
     block, model = divmod(task, len(live))
-    sums, notes = out[block % len(out), model], job.notes[worker]
+    result, notes = out[block % len(out), model], job.notes[worker]
+    sums = drafts[worker, 0] if len(drafts) else result
     for cell in range(len(sums)):
         sums[cell] = 0.0
     stop = min((block + 1) * block_rows, job.n_rows) * live[model]
@@ -134,13 +146,15 @@ def _sum_block(
         if hard:
             lse.harden(tile, notes)
         else:
-            lse.soften(tile, notes, job.cutoff)
+            _soften(job, tile, notes)
         _add_notes(tile, notes, far)
         if entropy:
             sums[ENTROPY] += lse.entropy(tile, notes)
         lse.weigh(tile, notes, COUNTS)
         for address in statistics:
             call(address, (tile,))
+    for cell in range(len(sums) if len(drafts) else 0):
+        result[cell] = sums[cell]
 
 
 class BlockSums:
@@ -174,7 +188,10 @@ class BlockSums:
         self._n_rows, self._block_rows = n_rows, block_rows
         self._n_blocks = -(-n_rows // block_rows)
         self._out = aligned_empty((min(call_blocks, self._n_blocks), len(live), n_sums))
-        arguments = job, statistics, live, hard, entropy, far, block_rows, self._out
+        # Neighbouring blocks belong to other threads, so short sums are added up well apart.
+        apart = space.n_workers > 1 and n_sums < _SHORT_SUMS
+        drafts = space.private(1, n_sums, np.float64) if apart else np.empty((0, 0, 0))
+        arguments = job, statistics, live, hard, entropy, far, block_rows, self._out, drafts
         n_tasks = self._n_blocks * len(live)
         self._launch = Launch(_sum_block, arguments, n_tasks, space.n_workers, callees=steps)
 
@@ -200,7 +217,7 @@ def _predict_block(
             for t in range(tile.size):
                 tile_labels[t] = notes[lse.BEST, t]
         if len(posterior) or not len(labels):
-            lse.soften(tile, notes, job.cutoff)
+            _soften(job, tile, notes)
         tile_scores = scores[start:]
         for t in range(tile.size):
             tile_scores[t] = notes[lse.SCORE, t] / BITS + base

@@ -15,22 +15,28 @@ from fastem._kernels.simd import (
     if_greater,
     load,
     log2,
+    prefetch,
     store,
     sum_rows,
     total,
     width,
     zeros,
 )
+from fastem._kernels.target import CACHE_LINE
 from fastem._kernels.tile import Tile
 from fastem._types import Array
 
 TOP, SCORE, SHARE, BEST = range(N_NOTES := 4)
 _WIDE = 4
+_FETCHES = 3  # for each step of the loop
 
 
 @leaf
-def soften(tile: Tile, notes: Array, cutoff: float) -> None:
-    """Leave 2**(joint - TOP) in `joint`, or 0 below 2**cutoff; times SHARE, it sums to 1."""
+def soften(tile: Tile, notes: Array, cutoff: float, ahead: int, n_bytes: int) -> None:
+    """Leave 2**(joint - TOP) in `joint`, or 0 below 2**cutoff; times SHARE, it sums to 1.
+
+    Memory is idle during this arithmetic, so fetch the `n_bytes` at the address `ahead`.
+    """
     joint = tile.joint
     zero = zeros(joint, 1, _WIDE)
     lanes = range(0, len(tile.rows), width(zero))
@@ -41,8 +47,12 @@ def soften(tile: Tile, notes: Array, cutoff: float) -> None:
             top = if_greater(value, top, value, top)
         store(notes, TOP, t, top)
         store(notes, SHARE, t, zero)
+    stride = min(n_bytes // (_FETCHES * tile.last * len(lanes)), CACHE_LINE)
     for k in range(tile.last):
         for t in lanes:
+            for _ in range(_FETCHES):
+                prefetch(ahead)
+                ahead += stride
             gap = load(joint, k, t, 1, _WIDE) - load(notes, TOP, t, 1, _WIDE)
             odds = if_greater(gap, cutoff, exp2(gap), 0.0)
             store(joint, k, t, odds)

@@ -1,24 +1,29 @@
 """Adding blocks' sums in a binary tree on their index, so that the bits never depend on how the
 blocks were grouped into threads, chunks or files."""
 
-from fastem._kernels.runtime.jit import step
+from fastem._kernels.runtime.jit import kernel
 from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._types import Array
 
 _STRIPE = 1024  # cells
 
 
-@step
-def _add_into_first(blocks: Array, stripe: int, worker: int) -> None:
-    start = stripe * _STRIPE
+@kernel
+def _add_subtrees(blocks: Array, size: int, stripe: int, worker: int) -> None:
+    """Add each whole subtree into its first block, in one `stripe` of `size` cells."""
+    start = stripe * size
     for end in range(2, len(blocks) + 1, 2):
         span = 1
         while end % (2 * span) == 0:  # every subtree that ends here, smallest first
-            left = blocks[end - 2 * span][start : start + _STRIPE]
+            left = blocks[end - 2 * span][start : start + size]
             right = blocks[end - span][start:]
             for cell in range(len(left)):
                 left[cell] += right[cell]
             span *= 2
+
+
+def _largest_subtree(n_blocks: int) -> int:
+    return 1 << n_blocks.bit_length() - 1
 
 
 class SumTree:
@@ -31,15 +36,22 @@ class SumTree:
     def add(self, blocks: Array, n_threads: int) -> None:
         """Add the next blocks, which are overwritten."""
         while len(blocks):
-            size = 1 << len(blocks).bit_length() - 1
-            size = min(size, self._n_blocks & -self._n_blocks or size)
-            span, blocks = blocks[:size], blocks[size:]
-            if size > 1:
-                n_stripes = -(-span.size // (size * _STRIPE))
-                workers = workers_for(n_stripes, 4 * span.size, n_threads)
-                Launch(_add_into_first, (span.reshape(size, -1),), n_stripes, workers)()
-            self._n_blocks += size
-            total = span[0].copy()
+            size = min(len(blocks), self._n_blocks & -self._n_blocks or len(blocks))
+            self._add_aligned(blocks[:size], n_threads)
+            blocks = blocks[size:]
+
+    def _add_aligned(self, blocks: Array, n_threads: int) -> None:
+        """For blocks whose own subtrees are also subtrees of the whole."""
+        flat = blocks.reshape(len(blocks), -1)
+        n_stripes = -(-flat.shape[1] // _STRIPE)
+        if len(flat) > 1 and (workers := workers_for(n_stripes, 4 * flat.size, n_threads)) > 1:
+            Launch(_add_subtrees, (flat, _STRIPE), n_stripes, workers)()
+        else:
+            _add_subtrees(flat, flat.shape[1], 0, 0)
+        self._n_blocks += len(blocks)
+        while len(blocks):
+            size, total = _largest_subtree(len(blocks)), blocks[0].copy()
+            blocks = blocks[size:]
             while self._subtrees and self._subtrees[-1][0] == size:
                 total += self._subtrees.pop()[1]
                 size *= 2

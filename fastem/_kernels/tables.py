@@ -163,7 +163,7 @@ class TablePlan:
             entries = None, Counts(*map(frozen, (part.starts, part.cells, part.values)))
         else:
             entries = Codes(frozen(part), frozen(self._offsets)), None
-        turned = aligned_zeros((space.n_workers, space.lanes, self._tables.shape[3]))
+        turned = space.private(space.lanes, self._tables.shape[3])
         flat = self._tables.reshape(*self._tables.shape[:2], -1)
         densities = [space.bind(_densities, self._band, flat, *entries, turned)]
         if at is None:

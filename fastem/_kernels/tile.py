@@ -22,6 +22,7 @@ WHITE_BITS = math.sqrt(BITS / 2)
 GRAIN = 8
 """A tile's width is a multiple of this many registers."""
 
+_PAGE = 4096
 _NEGLIGIBLE = {4: -30.0, 8: -60.0}
 _SMALLEST = {4: -100.0, 8: -1000.0}  # just short of denormals
 
@@ -92,10 +93,19 @@ class Workspace(NamedTuple):
         lines, so that rows share no cache set.
         """
         pitch = self.lanes + 3 * CACHE_LINE // self.dtype.itemsize
-        return aligned_zeros((self.n_workers, height, pitch), self.dtype)
+        return self.private(height, pitch)
+
+    def private(self, height: int, length: int, dtype: Any = None) -> Array:
+        """Zeroed (workers, at least `height`, `length`).
+
+        Spare rows keep workers a page apart, or each one's prefetcher would steal the next's lines.
+        """
+        dtype = np.dtype(dtype or self.dtype)
+        spare = -(-_PAGE // (length * dtype.itemsize)) if self.n_workers > 1 else 0
+        return aligned_zeros((self.n_workers, height + spare, length), dtype)
 
     def indices(self) -> Array:
-        return np.zeros((self.n_workers, self.lanes + CACHE_LINE), np.int64)
+        return np.zeros((self.n_workers, self.lanes + _PAGE // 8), np.int64)
 
     def bind(self, function: Any, *bound: Any) -> Closure:
         return Closure(function, bound, (_EXAMPLES[self.dtype],))
@@ -107,6 +117,7 @@ class Steps(NamedTuple):
     densities: list[Closure]  # add to `joint`
     statistics: list[Closure]  # read `joint` and add to `sums`
     support: tuple[Closure, ...] = ()  # called by the steps above, so kept alive with them
+    source: Array | None = None  # dense rows that they read, which are worth fetching early
 
 
 def frozen(array: Array) -> Array:

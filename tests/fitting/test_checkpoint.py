@@ -150,7 +150,8 @@ def upgrade(monkeypatch):
 @pytest.mark.parametrize("family", ONE_OF_EACH)
 def test_other_code_goes_on_from_the_same_iteration(family, tmp_path, after_passes, upgrade):
     case = problem(family, 3000, missing=0.1)
-    model = case.stepped(20, checkpoint=tmp_path)
+    model, passes = case.stepped(20, checkpoint=tmp_path), after_passes(0, None)
+    whole, n = case.stepped(20).fit(case.X), next(passes)
     for identity, passes in ("a", 9), ("b", 4), ("b", 3):
         upgrade(identity)
         after_passes(passes, interrupt)
@@ -158,8 +159,8 @@ def test_other_code_goes_on_from_the_same_iteration(family, tmp_path, after_pass
             model.fit(case.X)
     passes = after_passes(0, None)
     model.fit(case.X)
-    assert next(passes) - 1 == 20 - (8 + 3 + 2) + 1
-    assert model.lower_bounds_ == case.stepped(20).fit(case.X).lower_bounds_
+    assert next(passes) == n - (8 + 3 + 2)
+    assert model.lower_bounds_ == whole.lower_bounds_
     assert not list(tmp_path.iterdir())
 
 
@@ -179,15 +180,17 @@ def test_other_code_finishes_an_accelerated_selection(tmp_path, after_passes, up
     passes = after_passes(0, None)
     for ours, theirs in zip(choose(tmp_path).table_, whole.table_, strict=True):
         assert ours["log_likelihood"] == pytest.approx(theirs["log_likelihood"], abs=1e-3)
-    assert next(passes) < 3 * n // 4
+    assert next(passes) < n  # the starts are drawn again, but the iterations are not repeated
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["gaussian", "mixed"])
 def test_a_released_checkpoint_is_resumed(which, tmp_path, after_passes):
     folder = shutil.copytree(ROOT / "tests/fixtures/checkpoint-1", tmp_path / "state")
     model, passes = released.estimators(folder)[which], after_passes(0, None)
+    whole, n = clone(model).set_params(checkpoint=None).fit(released.rows()), next(passes)
+    passes = after_passes(0, None)
     history = model.fit(released.rows()).lower_bounds_
     assert history[: released.DONE] == np.loadtxt(folder / "histories.txt")[which].tolist()
-    assert len(history) == released.MAX_ITER
+    assert len(history) == whole.n_iter_
     assert np.diff(history).min() > 0
-    assert next(passes) < released.MAX_ITER
+    assert next(passes) == n - released.DONE

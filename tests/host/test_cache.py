@@ -68,12 +68,10 @@ def test_a_damaged_cache_mends_itself(cache):
 
 def test_a_changed_helper_is_compiled_again(cache, install):
     assert outcome(SMALL, cwd=install.parent, NUMBA_CACHE_DIR=cache) == WARM
-    helper = install / "_kernels" / "runtime" / "threads.py"  # not the kernel's own file
-    source, claim = helper.read_text(), 'builder.atomic_rmw("add"'
-    assert claim in source
-    helper.write_text(
-        source.replace(claim, f'print("new helper", file=__import__("sys").stderr) or {claim}')
-    )
+    helper = install / "_kernels" / "simd" / "memory.py"  # not the kernel's own file
+    source, marker = helper.read_text(), 'print("new helper", file=__import__("sys").stderr)'
+    assert "builder.store(" in source
+    helper.write_text(source.replace("builder.store(", f"{marker} or builder.store("))
     out, err = run_python(SMALL, cwd=install.parent, NUMBA_CACHE_DIR=cache)
     assert json.loads(out) == COLD
     assert "new helper" in err

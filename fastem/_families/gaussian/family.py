@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -25,11 +25,12 @@ from fastem._families.gaussian.shapes import halves, spikes
 from fastem._families.gaussian.structures import Structure
 from fastem._families.gaussian.values import GaussianMoments, GaussianParams, matrices
 from fastem._families.trees import leading
-from fastem._kernels.gaussian import navigation
+from fastem._kernels.gaussian import navigation, single
 from fastem._kernels.gaussian.extremes import extremes
 from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
 from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
 from fastem._kernels.gaussian.sampling import draw_rows
+from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.secants import POSITION
 from fastem._sources import Chunk, Table
 from fastem._sources.batch import Batch
@@ -107,10 +108,20 @@ class GaussianFamily(Family):
         means = np.zeros((n_models, k, self.d))
         return GaussianMoments.at(means, self._blank_covariances(n_models, k))
 
-    def suits_float32(self, params: GaussianParams) -> bool:
-        return not self.missing and rounding.suits_float32(
-            params, self.columns.largest if self.columns else 0
+    def float32_check(self, params: GaussianParams, live: Array) -> Callable[[], bool]:
+        if self.missing or (self.columns and self.columns.largest >= single.RANGE):
+            return lambda: False
+        unfit, stacks = np.zeros(1, bool), map(matrices, (params.covariances, params.factors))
+        check = Launch(
+            single.check_parameters, (params.means, *stacks, unfit), len(live), live=live
         )
+
+        def suits() -> bool:
+            unfit[0] = False
+            check()
+            return not unfit[0]
+
+        return suits
 
     def pools(self, k: int, n_rows: int) -> bool:
         if self.missing or self.structure.pooled:
@@ -124,10 +135,19 @@ class GaussianFamily(Family):
         return CentredPlan(means, factors, live, form.dtype, self.missing)
 
     def collector(
-        self, plan: Any, params: GaussianParams, sums: Array, at: int, stats: Any, live: Array
+        self,
+        plan: Any,
+        params: GaussianParams,
+        sums: Array,
+        at: int,
+        stats: Any,
+        live: Array,
+        n_threads: int,
     ) -> rounding.Collector:
         floors = self.floors if self.columns else np.zeros(self.d)
-        return rounding.Collector(plan.layout(at), params.means, sums, stats, floors, live)
+        return rounding.Collector(
+            plan.layout(at), params.means, sums, stats, floors, live, n_threads
+        )
 
     def recentre(self, plan: CentredPlan, stats: GaussianMoments) -> None:
         plan.about[:] = stats.mean

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._kernels.gaussian.linalg import factorise, precision
+from fastem._kernels.gaussian.linalg import factorise, inflation, precision
 from fastem._kernels.runtime.jit import chore, subroutine
 from fastem._types import Array
 
@@ -28,7 +28,7 @@ def floor_and_factorise(
     """Add the ridge and raise the variances, in place. Flag the components for which a floor
     binds, and the matrices that are `suspect` of being nearly singular."""
     own, m = divmod(task, len(covariances))
-    covariance, factor, binds, inflation = covariances[m, own], factors[m, own], False, 0.0
+    covariance, factor, binds = covariances[m, own], factors[m, own], False
     d, full = covariance.shape[1], len(covariance) > 1
     for j in range(d):
         binds |= floors.varying[j] and covariance[j * full, j] < floors.variances[j]
@@ -36,10 +36,7 @@ def floor_and_factorise(
         covariance[j * full, j], factor[j * full, j] = variance, 1 / math.sqrt(variance)
     if full:
         factorise(covariance, factor, scratch[worker])
-        for i in range(d):
-            for j in range(i, d):
-                inflation += covariance[i, i] * factor[i, j] * factor[i, j]
-    suspect[m, own] = not inflation < floors.inflation
+    suspect[m, own] = full and not inflation(covariance, factor) < floors.inflation
     for k in range(own, floored.shape[1], covariances.shape[1]):
         floored[m, k] = binds
 

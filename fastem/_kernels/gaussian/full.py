@@ -29,7 +29,8 @@ def blocking(d: int) -> Blocking:
 
 class Whitener(NamedTuple):
     shape: Blocking
-    start: int  # the first whitened column; the last is set by the height of `centred`
+    start: int  # the columns to whiten, in whole panels
+    stop: int
     centres: Array  # (models, k, 2, d): rounded means, and the whitened error of that rounding
     factors: Array  # (models, k, rows, panel): each panel's trapezoid, one under another
     x: Array  # scratch: the tile's columns
@@ -87,16 +88,16 @@ def densities(w: Whitener, tile: Tile) -> None:
     lanes = range(0, tile.size, width(zeros(x, 1, shape.strip)))
     for k in range(tile.first, tile.last):
         centre, factor = w.centres[tile.model, k], w.factors[tile.model, k]
-        if len(centred) == size:
+        if w.stop == size:
             for t in lanes:
                 joint = load(tile.joint, k, t, 1, shape.strip)
                 store(tile.joint, k, t, joint - _one_panel(shape, x, t, centre, factor))
             continue
         for t in lanes:
-            for i in range(0, len(centred), size):
+            for i in range(0, w.stop, size):
                 z = load(x, i, t, shape.panel, shape.strip) - spread(centre, 0, i, shape.panel)
                 store(centred, i, 0, z)
             joint = load(tile.joint, k, t, 1, shape.strip)
-            for i in range(w.start, len(centred), size):
+            for i in range(w.start, w.stop, size):
                 joint = joint - _panel(shape, i, centre, factor, centred)
             store(tile.joint, k, t, joint)

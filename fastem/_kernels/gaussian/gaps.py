@@ -16,7 +16,7 @@ from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import kernel, leaf, step
 from fastem._kernels.simd import accumulate, if_equal, load, store, total, width, zeros
-from fastem._kernels.target import aligned_zeros, lanes_of
+from fastem._kernels.target import lanes_of
 from fastem._kernels.tile import BITS, Steps, Tile, Workspace, narrowed
 from fastem._types import Array
 
@@ -186,19 +186,19 @@ class Patterns:
             x,
             space.indices(),
             np.empty((workers, space.lanes, side + 2), np.int64),
-            aligned_zeros((workers, d, 2 * lanes_of(space.dtype))),
+            space.private(d, 2 * lanes_of(space.dtype)),
             elimination_scratch(workers, side),
-            np.zeros((workers, side + 1, side + 8)),
+            space.private(side + 1, side + 8),
         )
         wrapper, steps = (
             around_full if side else around_diagonal,
             inner.densities + inner.statistics,
         )
         outer = [space.bind(wrapper, g, step.address, i > 0) for i, step in enumerate(steps)]
-        start = [space.bind(load_columns, numbers, g.raw)]
+        start = [space.bind(load_columns, numbers, d, g.raw)]
         if side:
             start.append(space.bind(find_runs, g))
-        return Steps(start + outer[:1], outer[1:], (*steps, *inner.support))
+        return Steps(start + outer[:1], outer[1:], (*steps, *inner.support), numbers)
 
 
 @step

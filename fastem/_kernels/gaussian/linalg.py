@@ -110,6 +110,16 @@ def factorise(matrix: Array, out: Array, work: Array) -> None:
             out[i, j] = work[j, d + i]
 
 
+@leaf
+def inflation(matrix: Array, factor: Array) -> float:
+    """The trace of the inverse correlation matrix; NaN if there is none."""
+    trace = 0.0
+    for i in range(len(matrix)):
+        for j in range(i, len(matrix)):
+            trace += matrix[i, i] * factor[i, j] * factor[i, j]
+    return trace
+
+
 @chore
 def _factorise(matrices: Array, out: Array, scratch: Array, task: int, worker: int) -> None:
     factorise(matrices[0, task], out[0, task], scratch[worker])

@@ -7,10 +7,9 @@ from fastem._types import Array
 
 
 @step
-def load_columns(numbers: Array, columns: Array, tile: Tile) -> None:
-    """columns[worker, j, t] = numbers[tile.rows[t], j], in the tile's dtype."""
+def load_columns(numbers: Array, d: int, columns: Array, tile: Tile) -> None:
+    """columns[worker, j, t] = numbers[tile.rows[t], j] for j < d, in the tile's dtype."""
     x, rows = columns[tile.worker], tile.rows
-    d = min(len(x), numbers.shape[1])
     n = width(zeros(x, 1, 1))
     for t in range(0, len(rows), n):
         chosen = picks(rows, t, x)

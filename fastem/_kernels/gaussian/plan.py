@@ -17,7 +17,7 @@ from fastem._kernels.gaussian.scatter import ACROSS, DOWN
 from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.runtime.jit import chore
 from fastem._kernels.runtime.threads import Launch
-from fastem._kernels.target import aligned_zeros, lanes_of, round_up
+from fastem._kernels.target import lanes_of, round_up
 from fastem._kernels.tile import WHITE_BITS, Steps, Workspace, frozen
 from fastem._types import Array
 
@@ -114,7 +114,8 @@ class CentredPlan:
             steps = steps._replace(statistics=[space.bind(gaps.add_completed, x, completed)])
         if self._gaps:
             return self._gaps.around(steps, numbers, space, x, self.layout(at or 0).gaps)
-        return steps._replace(densities=[space.bind(load_columns, numbers, x), *steps.densities])
+        load = space.bind(load_columns, numbers, numbers.shape[1], x)
+        return steps._replace(densities=[load, *steps.densities], source=numbers)
 
     def on_columns(self, numbers: Array, space: Workspace, x: Array, at: int | None) -> Steps:
         """One step of each kind, for when `x` holds the tile's columns."""
@@ -127,9 +128,9 @@ class CentredPlan:
     def _whiten(self, space: Workspace, x: Array, stop: int, start: int = 0) -> Closure:
         """For the whitened columns from `start` to `stop`."""
         shape = full.blocking(self._d)
-        strip = round_up(stop, len(shape.panel)), len(shape.strip) * lanes_of(space.dtype)
-        centred = aligned_zeros((space.n_workers, *strip), space.dtype)
-        whitener = full.Whitener(shape, start, self._centres, self._panels, x, centred)
+        stop = round_up(stop, len(shape.panel))
+        centred = space.private(stop, len(shape.strip) * lanes_of(space.dtype))
+        whitener = full.Whitener(shape, start, stop, self._centres, self._panels, x, centred)
         return space.bind(full.densities, whitener)
 
     def _densities(self, numbers: Array, space: Workspace, x: Array) -> list[Closure]:
@@ -143,8 +144,8 @@ class CentredPlan:
         steps.append(self._whiten(space, x, edges[0]))
         for start, stop in itertools.pairwise(edges):
             lanes = screening.PIECE * len(strip) * lanes_of(space.dtype)
-            piece = aligned_zeros((space.n_workers, stop, lanes), space.dtype)
-            steps.append(space.bind(load_columns, numbers, piece))
+            piece = space.private(stop, lanes)
+            steps.append(space.bind(load_columns, numbers, min(stop, self._d), piece))
             steps.append(self._whiten(space, piece, stop, start))
         return [self._screen.bind(space, strip, steps), *steps]
 
@@ -158,7 +159,7 @@ class CentredPlan:
         compactor, loaders = scatter.Compactor(0.0, 0, np.empty((0, 0), np.int64), x, x), []
         if below:
             gathered, scratch = space.scratch(d), (space.indices(), space.scratch(1))
-            loaders.append(space.bind(load_columns, numbers, gathered))
+            loaders.append(space.bind(load_columns, numbers, d, gathered))
             compactor = scatter.Compactor(below, loaders[0].address, *scratch, gathered)
         sums = scatter.Scatter(at, self._stride, self.about, x, scaled)
         return [space.bind(scatter.statistics, few, sums, compactor), *loaders]
@@ -214,10 +215,12 @@ class PooledPlan:
             inner = self._tied.on_columns(numbers, space, x, end)
         whiten, add = (steps[0].address if steps else 0 for steps in inner[:2])
         densities = [
-            space.bind(load_columns, numbers, x),
+            space.bind(load_columns, numbers, numbers.shape[1], x),
             space.bind(pooled.expand, self._pairs, self.about, whiten, x, features),
             space.bind(pooled.densities, self._terms, features),
         ]
         arguments = self._n_features, at, add, features
         statistics = [] if at is None else [space.bind(pooled.statistics, *arguments)]
-        return Steps(densities, statistics, (*inner.densities, *inner.statistics, *inner.support))
+        return Steps(
+            densities, statistics, (*inner.densities, *inner.statistics, *inner.support), numbers
+        )

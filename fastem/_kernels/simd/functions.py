@@ -70,11 +70,10 @@ def exp2(builder: Any, x: Any) -> Any:
     magic = x.type(1.5 * 2.0**mantissa)  # adding it leaves round(x) in the low bits
     rounded = builder.fadd(x, magic)
     fraction = builder.fsub(x, builder.fsub(rounded, magic))
-    one, *terms = _exp2_series(10 if mantissa == 52 else 5)
-    slope = (
-        _horner(builder, fraction, terms) if len(terms) < 6 else _halved(builder, fraction, terms)
-    )
-    series = add(builder, multiply(builder, slope, fraction), x.type(one))
+    terms = _exp2_series(10 if mantissa == 52 else 5)
+    series = (_halved if mantissa == 52 else _horner)(builder, fraction, terms[2:])
+    for term in terms[1::-1]:  # the largest go in last, where they are rounded least
+        series = add(builder, multiply(builder, series, fraction), x.type(term))
     exponent = builder.shl(builder.bitcast(rounded, integers), integers(mantissa))
     return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
 

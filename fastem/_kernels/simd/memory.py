@@ -242,3 +242,17 @@ def total(_: Any, vec: Vec) -> Any:
         return builder.extract_element(_totals(builder, [register]), ir.IntType(32)(0))
 
     return vec.dtype(vec), codegen
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start bringing a line into the second cache. Any address is safe."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, word(0), word(2), word(1)])
+
+    return types.none(types.int64), codegen
