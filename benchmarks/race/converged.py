@@ -16,8 +16,8 @@ def healthy(model: Any, X: np.ndarray) -> tuple[np.ndarray, ...]:
     """Peers fail on a singular covariance, so halves of large components replace the tiny ones."""
     weights, means, covariances = model.weights_, model.means_, model.covariances_
     for tiny in np.flatnonzero(weights * len(X) < 4 * X.shape[1]):
-        large = weights.argmax()
-        step = covariances[large, 0] / covariances[large, 0, 0] ** 0.5 / 2
+        large, j = weights.argmax(), tiny % X.shape[1]  # along one axis, quarters would coincide
+        step = covariances[large, j] / covariances[large, j, j] ** 0.5 / 2
         means[tiny], means[large] = means[large] + step, means[large] - step
         covariances[tiny], weights[[tiny, large]] = covariances[large], weights[large] / 2
     start = Start("full", weights / weights.sum(), means, covariances)

@@ -16,7 +16,8 @@ _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.
 
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 REGISTERS = 32 if {"+avx512f", "+neon"} & {*_FEATURES} else 16
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096
+_STRIDES = 48
 
 
 def lanes_of(dtype: Any) -> int:
@@ -41,3 +42,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float64, make: Any = n
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return aligned_empty(shape, dtype, np.zeros)
+
+
+def for_workers(n_workers: int, height: int, length: int, dtype: Any = np.float64) -> Array:
+    """Scratch of shape (workers, `height` zeroed rows and perhaps more, `length`).
+
+    Prefetchers run a page, or some thirty strides, past the end of an array, and would steal the
+    next worker's cache lines. So spare rows, which nothing touches, keep workers apart.
+    """
+    spare = _STRIDES * (height > 1) + -(-PAGE // (length * np.dtype(dtype).itemsize))
+    array = aligned_empty((n_workers, height + spare * (n_workers > 1), length), dtype)
+    array[:, :height] = 0
+    return array

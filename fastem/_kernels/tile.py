@@ -10,7 +10,7 @@ import numpy as np
 
 from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.runtime.jit import leaf
-from fastem._kernels.target import CACHE_LINE, aligned_zeros, lanes_of, round_up
+from fastem._kernels.target import CACHE_LINE, PAGE, for_workers, lanes_of, round_up
 from fastem._types import Array
 
 BITS = 1 / math.log(2)
@@ -22,7 +22,6 @@ WHITE_BITS = math.sqrt(BITS / 2)
 GRAIN = 8
 """A tile's width is a multiple of this many registers."""
 
-_PAGE = 4096
 _NEGLIGIBLE = {4: -30.0, 8: -60.0}
 _SMALLEST = {4: -100.0, 8: -1000.0}  # just short of denormals
 
@@ -96,16 +95,10 @@ class Workspace(NamedTuple):
         return self.private(height, pitch)
 
     def private(self, height: int, length: int, dtype: Any = None) -> Array:
-        """Zeroed (workers, at least `height`, `length`).
-
-        Spare rows keep workers a page apart, or each one's prefetcher would steal the next's lines.
-        """
-        dtype = np.dtype(dtype or self.dtype)
-        spare = -(-_PAGE // (length * dtype.itemsize)) if self.n_workers > 1 else 0
-        return aligned_zeros((self.n_workers, height + spare, length), dtype)
+        return for_workers(self.n_workers, height, length, dtype or self.dtype)
 
     def indices(self) -> Array:
-        return np.zeros((self.n_workers, self.lanes + _PAGE // 8), np.int64)
+        return np.zeros((self.n_workers, self.lanes + PAGE // 8), np.int64)
 
     def bind(self, function: Any, *bound: Any) -> Closure:
         return Closure(function, bound, (_EXAMPLES[self.dtype],))

@@ -185,7 +185,7 @@ class Patterns:
             space.scratch(d),
             x,
             space.indices(),
-            np.empty((workers, space.lanes, side + 2), np.int64),
+            space.private(space.lanes, side + 2, np.int64),
             space.private(d, 2 * lanes_of(space.dtype)),
             elimination_scratch(workers, side),
             space.private(side + 1, side + 8),

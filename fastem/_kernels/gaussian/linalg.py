@@ -8,7 +8,7 @@ import numpy as np
 from fastem._kernels.runtime.jit import chore, kernel, leaf, subroutine
 from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._kernels.simd import load, spread, store, width, zeros
-from fastem._kernels.target import aligned_zeros, lanes_of, round_up
+from fastem._kernels.target import aligned_zeros, for_workers, lanes_of, round_up
 from fastem._kernels.tile import frozen
 from fastem._types import Array
 
@@ -18,7 +18,7 @@ _SPAN = _WIDE * lanes_of(np.float64)
 
 
 def elimination_scratch(n_workers: int, d: int) -> Array:
-    return aligned_zeros((n_workers, d + _PANEL, 2 * (d + _SPAN)))
+    return for_workers(n_workers, d + _PANEL, 2 * (d + _SPAN))
 
 
 def product_scratch(n_workers: int, d: int) -> Array:
