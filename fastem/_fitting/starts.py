@@ -63,11 +63,14 @@ def draw_starts(sample: Sample, kinds: Sequence[str], rng: np.random.Generator) 
     if not isinstance(family, GaussianFamily):
         return sample.grow(_labelled(sample, sample.around(seeds)), hard=False)
     numbers = sample.batch.parts[0]
-    numbers = np.where(np.isnan(numbers), family.columns.means, numbers)
+    if family.missing:
+        numbers = np.where(np.isnan(numbers), family.columns.means, numbers)
     spread = (kind == "kmeans") | (kind == "k-means++")
     if k > 1 and spread.any():
         chosen, draws = seeds[spread].copy(), rng.random((spread.sum(), k, 2 + int(math.log(k))))
-        points = np.clip((numbers - numbers[0]) / family.columns.scales, -1e100, 1e100)
+        points = np.subtract(numbers, numbers[0], dtype=np.float64)
+        points /= family.columns.scales
+        points.clip(-1e100, 1e100, out=points)
         spread_seeds(points, weights / weights.max(), chosen, draws, sample.rows.n_threads)
         seeds[spread] = chosen
     broad = sample.around(seeds)
