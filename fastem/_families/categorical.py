@@ -84,7 +84,8 @@ class CategoricalFamily(TableFamily):
 
     def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Array, None]:
         packing = self.packing
-        codes = np.zeros((len(packing.sizes), chunk.size), np.uint16)
+        # Rows a power of two apart would share a cache set, which makes the transpose crawl.
+        codes = np.zeros((len(packing.sizes), chunk.size + 32), np.uint16)[:, : chunk.size]
         for j, column in enumerate(chunk.categories):
             digits = np.append(self._matchers[j](column), packing.radices[j] - 1)
             if digits.min() < 0 and not self.unknown_is_missing:
