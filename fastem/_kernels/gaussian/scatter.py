@@ -21,7 +21,7 @@ from fastem._kernels.simd import (
     width,
     zeros,
 )
-from fastem._kernels.target import REGISTERS, extent
+from fastem._kernels.target import REGISTERS, extent, round_up
 from fastem._kernels.tile import Tile, narrowed
 from fastem._types import Array
 
@@ -66,14 +66,19 @@ def _add_many(s: Scatter, tile: Tile, x: Array, n: int, k: int, shares: Array) -
         centre = spread(centres, k, j, 1)
         for t in range(0, n, width(zeros(x, 1, 2))):
             store(u, j + 1, t, (load(x, j, t, 1, 2) - centre) * load(u, 0, t, 1, 2))
-    at = s.at + k * s.stride
+    at, lanes = s.at + k * s.stride, range(0, n, width(zeros(x, 1, 1)))
     for end in range(d + 1, 1, -DOWN):  # from the longest rows, so that the ragged panel is short
         i = max(end - DOWN, 0)
-        for j in range(0, end, ACROSS):
+        for j in range(0, i, ACROSS):
             block = zeros(x, DOWN, ACROSS)
-            for t in range(0, n, width(zeros(x, 1, 1))):
+            for t in lanes:
                 block += load(u, i, t, DOWN, 1) * flip(load(u, j, t, ACROSS, 1))
             at = add_totals(tile.sums, at, block)
+        corner = zeros(x, DOWN, DOWN)  # the compiler drops the products above its diagonal
+        for t in lanes:
+            panel = load(u, i, t, DOWN, 1)
+            corner += panel * flip(panel)
+        at = add_totals(tile.sums, at, lower(corner))
 
 
 @functools.lru_cache(8)
@@ -85,10 +90,12 @@ def layout(d: int) -> tuple[Array, int]:
         cells[1:, 0], at = np.arange(d), d * (d + 3) // 2
         cells[1:, 1:][np.tril_indices(d)] = np.arange(d, at)
     for end in range(0 if few(d) else d + 1, 1, -DOWN):
-        i, n_blocks = max(end - DOWN, 0), -(-end // ACROSS)
-        blocks = at + np.arange(n_blocks * DOWN * ACROSS).reshape(n_blocks, DOWN, ACROSS)
-        cells[i:end, :end] = blocks.swapaxes(0, 1).reshape(DOWN, -1)[: end - i, :end]
-        at += blocks.size
+        i = max(end - DOWN, 0)
+        blocks = at + np.arange(round_up(i, ACROSS) * DOWN).reshape(-1, DOWN, ACROSS)
+        cells[i:end, :i] = blocks.swapaxes(0, 1).reshape(DOWN, -1)[: end - i, :i]
+        corner = np.tri(DOWN, dtype=np.int64).cumsum().reshape(DOWN, DOWN)
+        cells[i:end, i:end] = at + blocks.size + corner[: end - i, : end - i] - 1
+        at += blocks.size + int(corner.max())
     return np.array((np.tril(cells) + np.tril(cells, -1).T)[:, 1:], order="C"), at
 
 
