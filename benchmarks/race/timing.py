@@ -1,5 +1,6 @@
 """Clocks that repeat a quick call many times and a slow one once."""
 
+import itertools
 import math
 import os
 import resource
@@ -30,18 +31,22 @@ def best_time(call: Callable[[], Any], patience: float = PATIENCE) -> tuple[floa
 
 
 def per_iteration(fit: Callable[[int], Any], extra: int | None = None) -> tuple[float, Any]:
-    """The slope between a fit of one iteration and one of `extra` more; and the short fit."""
-    deadline = time.perf_counter() + PATIENCE
+    """The slope between a fit of one iteration and one of `extra` more; and the short fit.
+
+    One slow short fit would flatten the slope, so both are run thrice unless they are very long.
+    """
+    began = time.perf_counter()
     short, result = timed(fit, 1)
-    fixed, extra = extra, extra or min(20, math.ceil(PATIENCE / 2 / short))
+    least = 3 if short < 2 * PATIENCE else 1
+    fixed, extra = extra, extra or max(least, min(20, math.ceil(PATIENCE / 2 / short)))
     long = timed(fit, 1 + extra)[0]
-    if (
-        not fixed and long < 3 * short < PATIENCE
-    ):  # a quick iteration would drown in the set-up's noise
+    if not fixed and long < 3 * short < PATIENCE:  # or the set-up's noise would drown an iteration
         extra *= 5
         long = timed(fit, 1 + extra)[0]
-    while time.perf_counter() < deadline or long <= short:
+    for rounds in itertools.count(1):
         short = min(short, timed(fit, 1)[0])
+        if long > short and time.perf_counter() - began > PATIENCE * (8 if rounds < 3 else 1):
+            break
         long = min(long, timed(fit, 1 + extra)[0])
     return (long - short) / extra, result
 
