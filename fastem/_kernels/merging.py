@@ -22,6 +22,14 @@ def _add_subtrees(blocks: Array, size: int, stripe: int, worker: int) -> None:
             span *= 2
 
 
+def _add_in_place(blocks: Array, n_threads: int) -> None:
+    n_stripes = -(-blocks.shape[1] // _STRIPE)
+    if (workers := workers_for(n_stripes, 4 * blocks.size, n_threads)) > 1:
+        Launch(_add_subtrees, (blocks, _STRIPE), n_stripes, workers)()
+    else:
+        _add_subtrees(blocks, blocks.shape[1], 0, 0)
+
+
 def _largest_subtree(n_blocks: int) -> int:
     return 1 << n_blocks.bit_length() - 1
 
@@ -42,12 +50,8 @@ class SumTree:
 
     def _add_aligned(self, blocks: Array, n_threads: int) -> None:
         """For blocks whose own subtrees are also subtrees of the whole."""
-        flat = blocks.reshape(len(blocks), -1)
-        n_stripes = -(-flat.shape[1] // _STRIPE)
-        if len(flat) > 1 and (workers := workers_for(n_stripes, 4 * flat.size, n_threads)) > 1:
-            Launch(_add_subtrees, (flat, _STRIPE), n_stripes, workers)()
-        else:
-            _add_subtrees(flat, flat.shape[1], 0, 0)
+        if len(blocks) > 1:
+            _add_in_place(blocks.reshape(len(blocks), -1), n_threads)
         self._n_blocks += len(blocks)
         while len(blocks):
             size, total = _largest_subtree(len(blocks)), blocks[0].copy()

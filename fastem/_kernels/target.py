@@ -50,7 +50,9 @@ def for_workers(n_workers: int, height: int, length: int, dtype: Any = np.float6
     Prefetchers run a page, or some thirty strides, past the end of an array, and would steal the
     next worker's cache lines. So spare rows, which nothing touches, keep workers apart.
     """
+    if n_workers == 1:
+        return aligned_zeros((1, height, length), dtype)
     spare = _STRIDES * (height > 1) + -(-PAGE // (length * np.dtype(dtype).itemsize))
-    array = aligned_empty((n_workers, height + spare * (n_workers > 1), length), dtype)
+    array = aligned_empty((n_workers, height + spare, length), dtype)
     array[:, :height] = 0
     return array
