@@ -101,7 +101,7 @@ class _Reading:
         model, rows, live = stack.model, stack.rows, stack.live
         packed = Packed(model, stack.params, live, form)
         self.form, self.task = form, Task.of(packed, rows, stack.question)
-        self.bound = rows.held and self.task.bind(rows.held, rows.n_threads)
+        self.bound = rows.held and self.task.bind(rows.held, rows.n_threads, {})
         self._sums = sums = np.empty((len(live), self.task.n_sums))
         totals = float(rows.size), float(rows.constant), float(rows.count)
         arguments = sums, packed.base, *totals, stack.shares, stack.stats.counts, stack.measures

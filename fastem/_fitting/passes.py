@@ -27,7 +27,8 @@ def block_rows(cost: Cost, n_rows: int = 1 << 40) -> int:
     It depends on the shapes of the model and the data alone, so the bits do too.
     """
     rows = power_of_two((1600 * cost.n_sums + 2e6) / cost.operations, 2048, 1 << 15)
-    shared = max(n_rows / _BLOCKS, min(n_rows / 8, 2048), 4e6 / cost.operations)
+    least = max(300 * cost.n_sums, 4e6) / cost.operations  # or sharing costs more than it saves
+    shared = max(n_rows / _BLOCKS, min(n_rows / 8, 2048), least)
     rows = power_of_two(shared, 512, rows)
     return power_of_two(2 * CALL_OPERATIONS / cost.operations, 256, rows)
 
@@ -55,11 +56,12 @@ class Task(NamedTuple):
         block = block_rows(packed.cost, rows.size)
         return cls(packed, question, n_sums, block, rows.size / rows.weight)
 
-    def bind(self, batch: Batch, n_threads: int) -> BlockSums:
+    def bind(self, batch: Batch, n_threads: int, stock: dict[Any, Array]) -> BlockSums:
+        """Batches in turn share a `stock` of scratch, which then stays in its workers' caches."""
         packed, n_models = self.packed, len(self.packed.live)
         by_time = CALL_OPERATIONS / (packed.cost.operations * self.block_rows)
         each = power_of_two(min(by_time, _CALL_BYTES / (8 * self.n_sums)) / n_models, 1, 1 << 12)
-        space = packed.workspace(batch, self.block_rows, n_threads)
+        space = packed.workspace(batch, self.block_rows, n_threads)._replace(stock=stock)
         return BlockSums(
             space,
             packed.steps(batch, space, self.question.statistics),
@@ -95,12 +97,14 @@ def _sum_partition(
     batches: Iterable[Batch],
     partition: int,
 ) -> list[Any]:
-    trees = [SumTree() for _ in tasks]
+    trees, stock = [SumTree() for _ in tasks], dict[Any, Array]()
     unit = n_threads * max(task.block_rows for task in tasks)  # however short the batches are
     for batch in in_multiples(batches, unit, unit * -(-(1 << 21) // unit)):
         for task, tree in zip(tasks, trees):
-            for blocks, _ in task.bind(batch, n_threads):
+            for blocks, _ in task.bind(batch, n_threads, stock):
                 tree.add(blocks, n_threads)
+            if len(tasks) > 1:  # or many candidates' scratch would outgrow the memory limit
+                stock.clear()
         if on_rows:
             on_rows(batch.size)
     return [tree.total() for tree in trees]

@@ -3,7 +3,9 @@
 A family takes part in a pass through steps, each a closure that is called with one `Tile`.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +71,8 @@ class Workspace(NamedTuple):
     lanes: int  # rows in a full tile
     cutoff: float  # in bits below a row's likeliest component; anything lower counts as zero
     may_screen: bool  # whether one family's densities alone decide what is under the cutoff
+    stock: dict[Any, Array]  # scratch, which a later workspace for the same steps may take over
+    turns: Iterator[int]
 
     @classmethod
     def holding(
@@ -83,7 +87,8 @@ class Workspace(NamedTuple):
         """Responsibilities that are lost in rounding count as zero, unless `faint` ones are
         wanted."""
         cutoff = (_SMALLEST if faint else _NEGLIGIBLE)[dtype.itemsize]
-        return cls(dtype, n_workers, round_up(n_rows, GRAIN * lanes_of(dtype)), cutoff, may_screen)
+        lanes = round_up(n_rows, GRAIN * lanes_of(dtype))
+        return cls(dtype, n_workers, lanes, cutoff, may_screen, {}, itertools.count())
 
     def scratch(self, height: int) -> Array:
         """Zeroed (workers, height, lanes and a margin).
@@ -95,7 +100,11 @@ class Workspace(NamedTuple):
         return self.private(height, pitch)
 
     def private(self, height: int, length: int, dtype: Any = None) -> Array:
-        return for_workers(self.n_workers, height, length, dtype or self.dtype)
+        """Like `for_workers`, or as earlier tiles left it."""
+        shape = self.n_workers, height, length, dtype or self.dtype
+        if (key := (shape, self.lanes, self.may_screen, next(self.turns))) not in self.stock:
+            self.stock[key] = for_workers(*shape)
+        return self.stock[key]
 
     def indices(self) -> Array:
         return np.zeros((self.n_workers, self.lanes + PAGE // 8), np.int64)
