@@ -27,7 +27,7 @@ def _exercise(model: Any, rows: Any) -> None:
 
 
 def precompile() -> None:
-    """Fill the disk cache with every kernel, for this processor. It takes a minute or two.
+    """Fill the disk cache with every kernel, for this processor. It takes about a minute.
 
     Kernels vary with the dtype, with the number of columns up to five, and with the number of
     classes up to a few registers of them, so a small fit of each kind is enough.
