@@ -168,7 +168,9 @@ def test_other_code_finishes_an_accelerated_selection(tmp_path, after_passes, up
     case = problem("full", 3000)
 
     def choose(folder):
-        model = case.unstarted(n_init=1, random_state=0, checkpoint=folder)
+        # A resumed fit draws its starts again, so take the kind that costs the fewest passes.
+        starts = {"n_init": 1, "init_params": "random_from_data", "random_state": 0}
+        model = case.unstarted(checkpoint=folder, **starts)
         return select(model, case.X, criterion="icl", n_components=[2, 3])
 
     passes = after_passes(0, None)
@@ -180,17 +182,17 @@ def test_other_code_finishes_an_accelerated_selection(tmp_path, after_passes, up
     passes = after_passes(0, None)
     for ours, theirs in zip(choose(tmp_path).table_, whole.table_, strict=True):
         assert ours["log_likelihood"] == pytest.approx(theirs["log_likelihood"], abs=1e-3)
-    assert next(passes) < n  # the starts are drawn again, but the iterations are not repeated
+    assert next(passes) < 3 * n // 4
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["gaussian", "mixed"])
 def test_a_released_checkpoint_is_resumed(which, tmp_path, after_passes):
     folder = shutil.copytree(ROOT / "tests/fixtures/checkpoint-1", tmp_path / "state")
     model, passes = released.estimators(folder)[which], after_passes(0, None)
-    whole, n = clone(model).set_params(checkpoint=None).fit(released.rows()), next(passes)
-    passes = after_passes(0, None)
+    clone(model).set_params(checkpoint=None).fit(released.rows())
+    n, passes = next(passes), after_passes(0, None)
     history = model.fit(released.rows()).lower_bounds_
     assert history[: released.DONE] == np.loadtxt(folder / "histories.txt")[which].tolist()
-    assert len(history) == whole.n_iter_
+    assert len(history) == released.MAX_ITER
     assert np.diff(history).min() > 0
     assert next(passes) == n - released.DONE
