@@ -91,7 +91,7 @@ class Workspace(NamedTuple):
         return cls(dtype, n_workers, lanes, cutoff, may_screen, {}, itertools.count())
 
     def scratch(self, height: int) -> Array:
-        """Zeroed (workers, height, lanes and a margin).
+        """A `private` array whose rows hold the lanes and a margin.
 
         The margin takes two registers that start in the last lane. It is an odd number of cache
         lines, so that rows share no cache set.

@@ -17,17 +17,17 @@ def _scratch(n_workers: int, d: int) -> tuple[Array, Array]:
 
 
 class Collector:
-    """Fills `stats` from a pass's sums, and says whether they are sound."""
+    """Fills `stats` from a pass's sums, and says whether they are sound.
+
+    Moments about a point far from the mean cancel. So do small variances and angles in float32.
+    """
 
     def __init__(
         self, layout: Layout, means: Array, sums: Array, stats: GaussianMoments, floors: Array,
         live: Array, n_threads: int,
     ) -> None:  # fmt: skip
-        itemsize, moments, self._spoilt = (
-            layout.points.itemsize,
-            stats.for_kernels,
-            np.zeros(1, bool),
-        )
+        itemsize, moments = layout.points.itemsize, stats.for_kernels
+        self._spoilt = np.zeros(1, bool)
         arguments = layout, sums, means, moments, floors, _CANCELLATION[itemsize], self._spoilt
         self._stages = [Launch(collect, arguments, len(live), live=live)]
         if itemsize == 4:

@@ -42,10 +42,11 @@ def _format(register: Any) -> tuple[Any, int, int]:
     return (integers, 52, 1023) if double else (integers, 23, 127)
 
 
-def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    result = x.type(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        result = add(builder, multiply(builder, result, x), x.type(coefficient))
+def _horner(builder: Any, x: Any, coefficients: list[Any]) -> Any:
+    """The coefficients are numbers or vectors, lowest power first."""
+    *lower, result = (x.type(c) if isinstance(c, float) else c for c in coefficients)
+    for coefficient in reversed(lower):
+        result = add(builder, multiply(builder, result, x), coefficient)
     return result
 
 
@@ -53,7 +54,7 @@ def _halved(builder: Any, x: Any, coefficients: list[float]) -> Any:
     """Even and odd terms apart: two short chains keep the processor busier than one long one."""
     square = multiply(builder, x, x)
     even, odd = (_horner(builder, square, coefficients[first::2]) for first in (0, 1))
-    return add(builder, multiply(builder, odd, x), even)
+    return _horner(builder, x, [even, odd])
 
 
 def _exp2_series(degree: int) -> list[float]:
@@ -71,9 +72,8 @@ def exp2(builder: Any, x: Any) -> Any:
     rounded = builder.fadd(x, magic)
     fraction = builder.fsub(x, builder.fsub(rounded, magic))
     terms = _exp2_series(10 if mantissa == 52 else 5)
-    series = (_halved if mantissa == 52 else _horner)(builder, fraction, terms[2:])
-    for term in terms[1::-1]:  # the largest go in last, where they are rounded least
-        series = add(builder, multiply(builder, series, fraction), x.type(term))
+    tail = (_halved if mantissa == 52 else _horner)(builder, fraction, terms[2:])
+    series = _horner(builder, fraction, [*terms[:2], tail])  # the largest last, rounded least
     exponent = builder.shl(builder.bitcast(rounded, integers), integers(mantissa))
     return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
 
