@@ -86,7 +86,7 @@ _start = partial(option, section="Starting values", type=json_or_word, metavar="
     "--weight-kind",
     metavar="KIND",
     help="frequency (copies of the row) or sampling (survey weights).  "
-    "[default: frequency if all are whole]",
+    "[default: frequency if all are whole and the least is 1]",
 )
 @_search(
     "--algorithm",

@@ -15,6 +15,8 @@ from fastem._fitting.starts import KINDS
 from fastem._kernels.runtime.threads import usable_cores
 from fastem._types import Array
 
+WEIGHT_KINDS = ("auto", "frequency", "sampling")
+
 
 class ArgumentError(ValueError, TypeError):
     """Both kinds, as in scikit-learn."""
@@ -90,7 +92,7 @@ def seed_of(random_state: Any) -> int:
 
 
 def settings_of(estimator: Any) -> Settings:
-    choice("weight_kind", estimator.weight_kind, ("auto", "frequency", "sampling"))
+    choice("weight_kind", estimator.weight_kind, WEIGHT_KINDS)
     integer(
         "verbose",
         int(estimator.verbose) if isinstance(estimator.verbose, bool) else estimator.verbose,

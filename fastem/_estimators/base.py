@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+import itertools
+import sys
+import traceback
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -13,18 +18,21 @@ from fastem._estimators import arguments as check
 from fastem._estimators.columns import Layout, Positions, column_or_values, free_columns
 from fastem._estimators.limits import check_size
 from fastem._estimators.progress import watching
+from fastem._estimators.snapshot import Snapshot
 from fastem._estimators.uncertainty import UncertaintyMixin
 from fastem._families.categorical import CategoricalFamily
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model
-from fastem._fitting.checkpoint import Journal
-from fastem._fitting.em import run_em, within_range
+from fastem._fitting.checkpoint import Journal, check_folder, digest_of, digest_of_rows
+from fastem._fitting.em import Fits, run_em, within_range
 from fastem._fitting.encoding import Input
-from fastem._fitting.fit import Fit, Given, Settings, begin, measure, winner
+from fastem._fitting.fit import Fit, Given, Settings, begin, measure, new_run, winner
 from fastem._fitting.handover import handed_over
-from fastem._fitting.preparation import Prepared, prepare
+from fastem._fitting.preparation import Prepared, Surveyed, find_levels, prepare, survey
 from fastem._fitting.rows import Meter
-from fastem._sources import Budget, Table, open_table
+from fastem._fitting.weighing import UNKNOWN, kind_needed
+from fastem._sources import Budget, Chunk, Table, open_table
+from fastem._sources.stream import Stream
 from fastem._types import Array, Data
 
 
@@ -42,13 +50,16 @@ class Job(NamedTuple):
 
 
 class BaseMixture(UncertaintyMixin):
+    algorithm: Any
     checkpoint: Any
+    prior: Any
     n_components: Any
     verbose: Any
     verbose_interval: Any
     warm_start: Any
     weights_init: Any
 
+    algorithm_: str
     converged_: bool
     degenerate_: Array
     feature_names_in_: Array
@@ -57,9 +68,11 @@ class BaseMixture(UncertaintyMixin):
     lower_bounds_: list[float]
     n_features_in_: int
     n_iter_: int
+    n_labelled_: int
     n_parameters_: int
     n_passes_: int
     n_samples_: float
+    total_weight_: float
     weight_kind_: str | None
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
@@ -77,18 +90,26 @@ class BaseMixture(UncertaintyMixin):
         `y` is ignored. `labels` gives known components, -1 where unknown. It and `sample_weight`
         are arrays, or the name of a column.
         """
-        warm = self.warm_start in (True,) and self.__sklearn_is_fitted__()
-        self._adopt(
-            self._fitted_attributes(self._job(open_table(X), sample_weight, labels, warm), warm)
-        )
-        return self
+        return self._fit(open_table(X), sample_weight, labels)
 
     def fit_predict(
         self, X: Data, y: Any = None, sample_weight: Any = None, labels: Any = None
     ) -> Array:
         """`fit`, and then `predict` on the same rows."""
-        table = open_table(X)
-        return self.fit(table, y, sample_weight, labels).predict(table)
+        table = open_table(X)  # as in scikit-learn, a subclass's own `fit` may call this
+        return self._fit(table, sample_weight, labels)._labels(table)
+
+    def _fit(self, table: Table, sample_weight: Any, labels: Any) -> Self:
+        warm = self.warm_start in (True,) and self.__sklearn_is_fitted__()
+        self._adopt(self._fitted_attributes(self._job(table, sample_weight, labels, warm), warm))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the rows that `partial_fit` may be holding."""
+        state = {n: v for n, v in super().__getstate__().items() if n != "_unfinished"}
+        if "_stream" in state:
+            state["_stream"] = state["_stream"]._replace(head=None)
+        return state
 
     def partial_fit(
         self, X: Data, y: Any = None, sample_weight: Any = None, labels: Any = None
@@ -163,58 +184,97 @@ class BaseMixture(UncertaintyMixin):
             if name.endswith("_init") and name != "n_init"
         )
 
-    def _journal(self, job: Job, *context: Any) -> Journal | None:
+    def _journal(
+        self, job: Job, surveyed: Surveyed, seed: int, start: Any, *context: Any
+    ) -> Journal | None:
         if self.checkpoint is None:
             return None
         shaping = sorted((n, v) for n, v in self.get_params().items() if n not in _INCIDENTAL)
-        return Journal(self.checkpoint, (type(self).__name__, shaping, job.layout, context))
+        rows = digest_of_rows(surveyed.rows, surveyed.families)
+        return Journal(
+            self.checkpoint,
+            (type(self).__name__, shaping, job.layout, context),
+            (rows, None if self.random_state is None else seed, start),
+        )
 
-    def _generator(self, journal: Journal | None) -> np.random.Generator:
-        seed = check.seed_of(self.random_state)
+    def _generator(self, journal: Journal | None, seed: int) -> np.random.Generator:
         return np.random.default_rng(
             journal.seed(seed) if journal and self.random_state is None else seed
         )
 
-    def _prepare(
-        self, job: Job, rng: np.random.Generator | None, meter: Meter, warm: bool = False
-    ) -> tuple[Model, Prepared]:
-        k, budget = job.model.n_components, job.data.budget
-        check_size(job.model.families, k, budget)
+    def _survey(
+        self,
+        job: Job,
+        weight_kind: str,
+        meter: Meter,
+        warm: bool = False,
+        chunks: Stream[Chunk] | None = None,
+    ) -> Surveyed:
+        k = job.model.n_components
+        check_size(job.model.families, k, job.data.budget)
+        if self.checkpoint is not None and chunks is None:
+            check_folder(self.checkpoint)
         known = self._restored().model.families if warm else job.model.families
         families = tuple(
             replace(family, levels=old.levels) if isinstance(family, CategoricalFamily) else family  # type: ignore[attr-defined]
             for family, old in zip(job.model.families, known)
         )
-        data = prepare(job.data, families, k, self.weight_kind, rng, meter)
-        check_size(data.families, k, budget)
+        found = find_levels(chunks or job.data.chunks(families), families, meter)
+        surveyed = survey(job.data, *found, k, weight_kind, meter)
+        if surveyed.weight_kind == UNKNOWN and self.prior is not None:
+            raise kind_needed("A prior")
+        return surveyed
+
+    def _prepare(
+        self, job: Job, surveyed: Surveyed, rng: np.random.Generator | None
+    ) -> tuple[Model, Prepared]:
+        data = prepare(surveyed, job.model.n_components, rng)
+        check_size(data.families, job.model.n_components, job.data.budget)
         return replace(job.model, families=data.families), data
 
     def _fitted_attributes(self, job: Job, warm: bool) -> dict[str, Any]:
-        journal, meter = self._journal(job), Meter()
-        rng = self._generator(journal)
+        meter, seed = Meter(), check.seed_of(self.random_state)
+        asked = self._asked_kind(getattr(self, "weight_kind_", None) if warm else None)
         with within_range(), watching(self.verbose, self.verbose_interval, meter) as watch:
+            surveyed = self._survey(job, asked, meter, warm)
+            journal = self._journal(job, surveyed, seed, warm and self._restored().params)
+            rng = self._generator(journal, seed)
             wide = job.settings.n_init is None and not (warm or self._has_starts())
-            model, data = self._prepare(job, rng if wide else None, meter, warm)
+            model, data = self._prepare(job, surveyed, rng if wide else None)
             given = self._given(model, warm)
             if job.settings.max_iter or not given.complete(model):
                 check_estimable(model, data)
-            run = begin(model, data, job.settings, given, rng)
+            if unfinished := warm and self._unfinished_run(surveyed):
+                run = new_run(model, unfinished, data.rows, job.settings)
+            else:
+                run = begin(model, data, job.settings, given, rng)
             if warm:
                 run.resume_from(getattr(self, "lower_bound_", -np.inf))
-            data = data.journalled(journal)
-            run_em(data.rows, [run], handed_over([run], journal, watch))
-            fit = winner(run, data.rows, reorder=not given.any and data.sample.labels is None)
-            attributes = self._attributes(fit, job.layout, data)
+            rows = replace(data.rows, journal=journal)
+            run_em(rows, [run], handed_over([run], journal, watch))
+            fit = winner(run, rows, reorder=not given.any and data.sample.labels is None)
+            attributes = self._attributes(fit, job.layout, data._replace(rows=rows))
+        if warm and not fit.converged:
+            snapshot = Snapshot(vars(self) | attributes)
+            attributes["_unfinished"] = snapshot, _outline(surveyed), run.result([0])
         if job.settings.max_iter:
-            self._warn(fit, attributes)
+            self._warn(fit, attributes, data)
         if journal:
             journal.clear()
         return attributes
+
+    def _unfinished_run(self, surveyed: Surveyed) -> Fits | None:
+        """Where the last warm start ran out of iterations, if nothing has changed since. With what
+        acceleration had learnt, a loop of short fits converges as one long fit does."""
+        snapshot, outline, fits = vars(self).get("_unfinished", (None, None, None))
+        unchanged = snapshot and snapshot.matches(vars(self)) and outline == _outline(surveyed)
+        return fits if unchanged else None
 
     def _parameter_attributes(self, fit: Fit, layout: Layout) -> dict[str, Any]:
         attributes = {
             "weights_": np.array(fit.params.weights[0]),
             "degenerate_": fit.model.degenerate(fit.params)[0],
+            "algorithm_": self.algorithm,
             "converged_": fit.converged,
             "n_iter_": len(fit.history),
             "lower_bound_": fit.objective,
@@ -232,20 +292,21 @@ class BaseMixture(UncertaintyMixin):
             mean = float(measure(data.rows, [fit], entropy=False)[0].log_likelihood[0])
         if not np.isfinite(mean) and fit.history:
             raise FloatingPointError("a row's probability underflowed in every component")
-        weighted = data.weighing.weight != data.weighing.n_rows or data.weighing.n_fractional
         return self._parameter_attributes(fit, layout) | {
             "log_likelihood_": mean * data.rows.count,
-            "n_samples_": data.rows.count,
-            "weight_kind_": data.weighing.kind(self.weight_kind) if weighted else None,
+            "n_samples_": np.nan if data.weight_kind == UNKNOWN else data.rows.count,
+            "total_weight_": float(data.weighing.weight),
+            "weight_kind_": data.weight_kind,
+            "n_labelled_": data.weighing.n_labelled,
             "n_passes_": data.rows.meter.passes,
         }
 
     def _adopt(self, attributes: dict[str, Any]) -> None:
         """Swap in all the fitted attributes in one step, which Ctrl-C cannot split."""
-        kept = {n: v for n, v in vars(self).items() if not n.endswith("_") and n != "_stream"}
-        self.__dict__ = kept | attributes
+        stale = _fitted_names(type(self))
+        self.__dict__ = {n: v for n, v in vars(self).items() if n not in stale} | attributes
 
-    def _warn(self, fit: Fit, attributes: dict[str, Any]) -> None:
+    def _warn(self, fit: Fit, attributes: dict[str, Any], data: Prepared) -> None:
         family = fit.model.families[0]
         if isinstance(family, GaussianFamily) and not family.columns.varying.all():
             names = ", ".join(np.array(family.names)[~family.columns.varying][:20])
@@ -255,6 +316,12 @@ class BaseMixture(UncertaintyMixin):
             warn(
                 f"Degenerate component {components}: it is narrower than the data can show, "
                 "as its rows share a value or lie in a plane. Its variance is held at a floor."
+            )
+        sizes = attributes["weights_"] * max(data.rows.least_count, data.weighing.n_rows)
+        if (sizes < 0.5).any() and not _only_weights_are_free(fit.model):
+            warn(
+                f"Empty component {', '.join(map(str, np.flatnonzero(sizes < 0.5)))}: it holds "
+                "less than half a row. Use fewer components, or start it nearer to the rows."
             )
         if not fit.converged:
             warn(
@@ -273,13 +340,36 @@ _INCIDENTAL = (
 )
 
 
+@functools.cache
+def _fitted_names(cls: type) -> frozenset[str]:
+    """What a fit replaces. A subclass's own attributes are not among them."""
+    ours = (base for base in cls.__mro__ if base.__module__.startswith("fastem."))
+    names = {name for base in ours for name in inspect.get_annotations(base) if name.endswith("_")}
+    return frozenset({*names, "_stream", "_unfinished"})
+
+
+def _outline(surveyed: Surveyed) -> str:
+    return digest_of((surveyed.weighing, surveyed.facts))
+
+
+def _only_weights_are_free(model: Model) -> bool:
+    return all(
+        f.fixed - {"weights"} and not f.n_parameters(model.n_components) for f in model.families
+    )
+
+
 def warn(message: str, kind: type[Warning] = DegenerateFitWarning) -> None:
-    warnings.warn(message, kind, stacklevel=5)
+    """Name the line of the user's own that led here."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    ours = itertools.takewhile(lambda name: name.startswith("fastem."), modules)
+    warnings.warn(message, kind, stacklevel=len(list(ours)) + 1)
 
 
 def check_estimable(model: Model, data: Prepared) -> None:
     n_rows, k, family = data.weighing.n_rows, model.n_components, model.families[0]
-    if max(n_rows, data.rows.count) < k:
+    if max(n_rows, data.rows.count) < k and not _only_weights_are_free(model):
         raise ValueError(
             f"There are fewer rows than components: n_samples = {n_rows}, but n_components = {k}."
         )

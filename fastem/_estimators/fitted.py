@@ -21,7 +21,7 @@ from fastem._families.model import Model, Params
 from fastem._fitting.encoding import Encoder, Input
 from fastem._fitting.imputation import impute
 from fastem._fitting.prediction import Predictions, Predictor, Wanted
-from fastem._inference.criteria import Totals, total_scores
+from fastem._inference.criteria import Totals, mean_score
 from fastem._sources import Budget, Chunk, open_table, write_table
 from fastem._types import Array, Data
 
@@ -74,9 +74,8 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def _restore(self) -> Restored:
         parts, k = self._parts(), np.size(self.weights_)
-        for name in (name for part in parts for name in part.attributes if name != "n_trials_"):
-            if not hasattr(self, name):
-                raise NotFittedError(f"This {type(self).__name__} has no {name}. Call fit first.")
+        for name in (name for part in parts for name in part.absent()):
+            raise NotFittedError(f"This {type(self).__name__} has no {name}. Call fit first.")
         weights = check.distribution("weights_", self.weights_, (max(k, 1),))
         layout = Layout.of(self, parts)
         model = self._unfitted_model(layout, k)
@@ -92,13 +91,14 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         sample_weight: Any = None,
         keep: Sequence[str | int] = (),
         scoring: bool = False,
+        labels: Any = None,
     ) -> tuple[Restored, Input]:
         restored, table = self._restored(scoring), open_table(X)
-        weights = column_or_values(table, sample_weight)
+        weights, labels = column_or_values(table, sample_weight), column_or_values(table, labels)
         kept = tuple(map(table.position, [keep] if isinstance(keep, str) else keep))
-        columns = restored.layout.find(table, type(self).__name__, (weights, *kept))
+        columns = restored.layout.find(table, type(self).__name__, (weights, labels, *kept))
         budget, n_threads = Budget(self.memory_limit), check.thread_count(self.n_threads)
-        return restored, Input(table, columns, budget, n_threads, weights, keep=kept)
+        return restored, Input(table, columns, budget, n_threads, weights, labels, kept)
 
     def _per_row(self, X: Data, wanted: Wanted, field: str) -> Any:
         (_, predictor), data = self._open(X, scoring=True)
@@ -112,6 +112,9 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def predict(self, X: Data) -> Array:
         """Each row's likeliest component."""
+        return self._labels(X)
+
+    def _labels(self, X: Data) -> Array:
         return self._per_row(X, Wanted(labels=True, scores=False), "labels")
 
     def predict_proba(self, X: Data) -> Array:
@@ -161,25 +164,33 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         )
         write_table(path, chunks.transform(tabulate), data.table.paths)
 
-    def _totals(self, X: Data, sample_weight: Any, hard: bool = False) -> Totals:
+    def _asked_kind(self, found: str | None) -> str:
+        """How to read weights: as the user says, or else as they were `found` to be in fitting."""
+        asked = check.choice("weight_kind", self.weight_kind, check.WEIGHT_KINDS)
+        return found if found and asked == "auto" else asked
+
+    def _totals(self, X: Data, sample_weight: Any, criterion: str) -> Totals:
         (_, predictor), data = self._open(X, sample_weight)
-        return total_scores(predictor, data, self.weight_kind, hard)
+        mean, weighing = mean_score(predictor, data, hard=criterion == "ICL")
+        asked = self._asked_kind(getattr(self, "weight_kind_", None))
+        return Totals(mean, weighing.sample_size(asked, criterion), predictor.model.n_parameters)
 
     def score(self, X: Data, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of the rows."""
-        return self._totals(X, sample_weight).mean
+        (_, predictor), data = self._open(X, sample_weight)
+        return mean_score(predictor, data, hard=False)[0]
 
     def aic(self, X: Data, sample_weight: Any = None) -> float:
         """Akaike's criterion, -2 log L + 2 p. Lower is better."""
-        return self._totals(X, sample_weight).aic
+        return self._totals(X, sample_weight, "AIC").aic
 
     def bic(self, X: Data, sample_weight: Any = None) -> float:
         """The Bayesian criterion, -2 log L + p log n. Lower is better."""
-        return self._totals(X, sample_weight).bic
+        return self._totals(X, sample_weight, "BIC").bic
 
     def icl(self, X: Data, sample_weight: Any = None) -> float:
         """BIC with each row in its likeliest component, which favours distinct clusters."""
-        return self._totals(X, sample_weight, hard=True).bic
+        return self._totals(X, sample_weight, "ICL").bic
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw rows in random order. Returns them, and the component that each came from."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -20,6 +21,7 @@ from fastem._estimators.parts import (
 from fastem._fitting.fit import Fit, measure
 from fastem._fitting.prediction import Predictor
 from fastem._fitting.preparation import Prepared
+from fastem._fitting.weighing import UNKNOWN
 from fastem._inference import latent_class
 from fastem._inference.criteria import relative_entropy
 from fastem._sources import Table
@@ -85,7 +87,7 @@ class CategoricalMixture(BaseMixture):
     categories_: list[Array]
     probabilities_: list[Array]
     g_squared_: float
-    degrees_of_freedom_: int
+    degrees_of_freedom_: float
     relative_entropy_: float
     identified_: bool
 
@@ -129,14 +131,16 @@ class CategoricalMixture(BaseMixture):
             ),
             "relative_entropy_": relative_entropy(measured.entropy[0], model.n_components),
             "identified_": "probabilities" in model.families[0].fixed
-            or data.sample.labels is not None
+            or data.weighing.n_labelled > 0
             or latent_class.identified(n_levels, model.n_components),
         }
+        if data.weight_kind == UNKNOWN:
+            goodness |= dict.fromkeys(["g_squared_", "degrees_of_freedom_"], math.nan)
         fit = fit._replace(log_likelihood=float(measured.log_likelihood[0]))
         return super()._attributes(fit, layout, data) | goodness
 
-    def _warn(self, fit: Fit, attributes: dict[str, Any]) -> None:
-        super()._warn(fit, attributes)
+    def _warn(self, fit: Fit, attributes: dict[str, Any], data: Prepared) -> None:
+        super()._warn(fit, attributes, data)
         if not attributes["identified_"]:
             warn(
                 f"The model is not identified: with {fit.model.n_components} classes on these "

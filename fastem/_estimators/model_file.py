@@ -74,7 +74,10 @@ def _is_attribute(name: str) -> bool:
 
 
 def save(estimator: Any, path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
-    arguments = estimator.get_params() | {"checkpoint": None}  # a path on this machine
+    # A subclass may take other arguments than the class that will be loaded.
+    cls: Any = next(cls for cls in type(estimator).__mro__ if cls in _CLASSES.values())
+    arguments = {name: getattr(estimator, name) for name in cls._get_param_names()}
+    arguments["checkpoint"] = None  # a path on this machine
     if isinstance(arguments["random_state"], np.random.Generator | np.random.RandomState):
         arguments["random_state"] = None
     attributes = {name: value for name, value in vars(estimator).items() if _is_attribute(name)}
@@ -82,7 +85,7 @@ def save(estimator: Any, path: str | os.PathLike[str], inputs: Iterable[Any] = (
     manifest = {
         "format": FORMAT,
         "version": VERSION,
-        "class": next(cls.__name__ for cls in type(estimator).__mro__ if cls in _CLASSES.values()),
+        "class": cls.__name__,
         "arguments": {name: _encode(value, name, arrays) for name, value in arguments.items()},
         "attributes": {name: _encode(value, name, arrays) for name, value in attributes.items()},
     }

@@ -32,6 +32,10 @@ class Part(ABC):
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
+    def absent(self) -> list[str]:
+        """The attributes that `restore` needs, but that the estimator lacks."""
+        return [n for n in self.attributes if n != "n_trials_" and not hasattr(self.estimator, n)]
+
     @abstractmethod
     def family(self, names: tuple[str, ...], fixed: frozenset[str]) -> Family:
         """The family as the arguments describe it, before it has seen any data."""
@@ -55,6 +59,11 @@ class GaussianPart(Part):
         "means": ("means_init", "means"),
         "covariances": ("precisions_init", "covariances"),
     }
+
+    def absent(self) -> list[str]:
+        """Covariances and factors each give the other."""
+        absent = super().absent()
+        return absent if len(absent) > 1 or absent == ["means_"] else []
 
     def family(self, names: tuple[str, ...], fixed: frozenset[str]) -> GaussianFamily:
         estimator, d = self.estimator, len(names)
@@ -141,7 +150,16 @@ class GaussianPart(Part):
 
     def restore(self, family: GaussianFamily, k: int) -> tuple[Family, GaussianParams]:
         means = _checked_means("means_", self.estimator.means_, k, family.d)
-        covariances, factors = (self._inward(name, family, k) for name in self.attributes[1:])
+        if not hasattr(self.estimator, "precisions_cholesky_"):
+            covariances = self._inward("covariances_", family, k)
+            if not np.isfinite(factors := factorise(covariances)).all():
+                raise ValueError("covariances_ must be positive definite.")
+            return family, GaussianParams(means, covariances, factors, np.zeros((1, k), bool))
+        factors = self._inward("precisions_cholesky_", family, k)
+        if hasattr(self.estimator, "covariances_"):
+            covariances = self._inward("covariances_", family, k)
+        else:
+            covariances = precisions(factorise(precisions(factors)))
         if factors.ndim == 4 and np.tril(factors, -1).any():
             # scikit-learn takes any square root of the precision.
             factors = factorise(precisions(factorise(precisions(factors))))
@@ -182,7 +200,7 @@ class _TablePart(Part):
 
     def _smoothing(self) -> dict[str, Any]:
         prior = self.estimator.prior
-        if prior is not None and not hasattr(self.estimator, "covariance_type"):
+        if prior is not None and not isinstance(self.estimator._parts()[0], GaussianPart):
             check.choice("prior", prior, ["default"])
         return {
             "alpha": check.non_negative("alpha", self.estimator.alpha, DEFAULT_ALPHA),

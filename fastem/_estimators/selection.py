@@ -143,6 +143,16 @@ def _begin(
     return [begin(m, data, s, g, rng) for m, s, g in zip(models, settings, givens)]
 
 
+def _warn_at_the_edge(chosen: int, tried: set[int]) -> None:
+    # Whoever starts from 2 has ruled out a single component on purpose.
+    if len(tried) > 1 and (chosen == max(tried) or chosen == min(tried) > 2):
+        most, more = ("largest", "More") if chosen == max(tried) else ("smallest", "Fewer")
+        warn(
+            f"The best n_components, {chosen}, is the {most} that was tried. {more} may be better.",
+            UserWarning,
+        )
+
+
 def select(
     estimator: BaseMixture,
     data: Data,
@@ -164,10 +174,13 @@ def select(
         _Candidate(a, e, e._job(table, sample_weight, None)) for a, e in zip(grid, estimators)
     ]
     lead = min(everyone, key=_fitness_to_lead)
-    journal, meter = lead.estimator._journal(lead.job, grid), Meter()
-    rng = lead.estimator._generator(journal)
+    meter, seed = Meter(), check.seed_of(lead.estimator.random_state)
     with within_range(), watching(estimator.verbose, estimator.verbose_interval, meter) as watch:
-        _, prepared = lead.estimator._prepare(lead.job, rng, meter)
+        surveyed = lead.estimator._survey(lead.job, estimator._asked_kind(None), meter)
+        surveyed.weighing.sample_size(estimator.weight_kind, "Choosing a model")
+        journal = lead.estimator._journal(lead.job, surveyed, seed, None, grid)
+        rng = lead.estimator._generator(journal, seed)
+        _, prepared = lead.estimator._prepare(lead.job, surveyed, rng)
         candidates, models, failures = [], [], []
         for candidate in everyone:
             try:
@@ -178,7 +191,7 @@ def select(
         if not candidates:
             raise ValueError(f"No candidate could be fitted. {failures[0]['error']}")
         runs, count = _begin(candidates, models, prepared, rng), prepared.rows.count
-        prepared = prepared.journalled(journal)
+        prepared = prepared._replace(rows=replace(prepared.rows, journal=journal))
         price = 1 if criterion == "aic" else math.log(count) / 2
         record = handed_over(runs, journal, watch)
         run_together(prepared.rows, runs, None if criterion == "icl" else price / count, record)
@@ -197,7 +210,8 @@ def select(
         warn(
             "Every candidate failed or collapsed onto a few rows, so the winner is a collapsed one."
         )
-    best.estimator._warn(fit, attributes)
+    best.estimator._warn(fit, attributes, prepared)
+    _warn_at_the_edge(fit.model.n_components, {arguments["n_components"] for arguments in grid})
     best.estimator._adopt(attributes)
     if journal:
         journal.clear()

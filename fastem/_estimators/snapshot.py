@@ -12,16 +12,18 @@ _WATCHED = (
     *("n_features_in_", "feature_names_in_", "columns_"),
     *("covariance_type", "handle_unknown", "fixed"),
 )
+_FOR_FITTING = ("alpha", "prior", "reg_covar", "variance_floor")
 
 
 class Snapshot:
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         self._records = [(name, _record(attributes.get(name))) for name in _WATCHED]
+        self._all_records = self._records + [(n, _record(attributes.get(n))) for n in _FOR_FITTING]
         self._covariances = attributes.get("covariances_")
 
-    def matches(self, attributes: Mapping[str, Any], scoring: bool) -> bool:
+    def matches(self, attributes: Mapping[str, Any], scoring: bool = False) -> bool:
         """`scoring` reads no covariances, so it need not wait to compare the same array's bytes."""
-        for name, record in self._records:
+        for name, record in self._records if scoring else self._all_records:
             value = attributes.get(name)
             unread = scoring and name == "covariances_" and value is self._covariances
             if not (value is record or unread or _same(record, value)):

@@ -1,11 +1,12 @@
 """`partial_fit`: whole fits while the stream is young, and online steps from then on.
 
-Online EM cannot leave a poor optimum, and a first chunk may be a handful of rows. So the first rows
+Online EM cannot leave a poor optimum, and a first batch may be a handful of rows. So the first rows
 are kept, and fitted afresh each time that their number doubles, until there are enough to let go.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -15,21 +16,20 @@ import numpy as np
 
 from fastem._estimators import arguments as check
 from fastem._estimators.base import BaseMixture, Job, check_estimable
-from fastem._estimators.fitted import Restored
-from fastem._estimators.limits import check_size
+from fastem._estimators.snapshot import Snapshot
 from fastem._families.model import Model
 from fastem._families.trees import tree_map
 from fastem._fitting.em import run_em
 from fastem._fitting.expectation import statistics
 from fastem._fitting.fit import Fit, begin, winner
-from fastem._fitting.online import Online, look_at, step_through, with_new_levels
-from fastem._fitting.preparation import Prepared, prepare
+from fastem._fitting.online import Online, take_step, with_new_levels
+from fastem._fitting.preparation import adapt, survey
 from fastem._fitting.rows import Meter
+from fastem._fitting.weighing import UNKNOWN, kind_needed
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
 
 _HEAD_ROWS = 32_768
-_PIECE_ROWS = 1 << 18
 
 
 class Progress(NamedTuple):
@@ -39,100 +39,124 @@ class Progress(NamedTuple):
     online: Online | None = None
     head: tuple[Chunk, ...] | None = ()  # None once there have been enough rows
     fitted_rows: int = 0  # of the head, when it was last fitted
+    weight_kind: str | None = None
     scale: float | None = None  # observations for each unit of weight, fixed by the first rows
+    n_labelled: int = 0
     history: tuple[float, ...] = ()
+    published: Snapshot | None = None  # the rest holds only while the estimator matches this
 
 
 def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
     """The estimator's attributes after one more read."""
-    state: Progress = vars(estimator).get("_stream") or _resume(estimator, job)
-    pieces: Iterator[Chunk] = (
-        piece
-        for chunk in job.data.chunks(job.model.families)
-        for piece in chunk.pieces(_PIECE_ROWS)
-    )
-    if state.head is not None:
-        state, pieces = _read_head(estimator, job, state, pieces)
-    for piece in pieces:
-        state = _step(estimator, job, state, piece)
+    state = vars(estimator).get("_stream")
+    if state is None or not state.published.matches(vars(estimator)):
+        state = _resume(estimator)
+    for batch in _batches(job):
+        state = (_step if state.head is None else _extend_head)(estimator, job, state, batch)
     assert state.model and state.online
     params, stats, objective = state.online
-    count = float(stats.counts.sum())
-    history = (*state.history[-999:], objective)
-    kind = "frequency" if state.scale == 1 else "sampling"
+    count, history = float(stats.counts.sum()), (*state.history[-999:], objective)
     fit = Fit(state.model, params, False, list(history), objective, objective)
-    return estimator._parameter_attributes(fit, job.layout) | {
+    attributes = estimator._parameter_attributes(fit, job.layout) | {
         "log_likelihood_": objective * count,
-        "n_samples_": count,
-        "weight_kind_": None if job.data.weights is None else kind,
+        "n_samples_": math.nan if state.weight_kind == UNKNOWN else count,
+        "total_weight_": count / (state.scale or 1),
+        "weight_kind_": state.weight_kind,
+        "n_labelled_": state.n_labelled,
         "n_passes_": 1,
-        "_stream": state._replace(history=history),
     }
+    published = Snapshot(vars(estimator) | attributes)
+    return attributes | {"_stream": state._replace(history=history, published=published)}
 
 
-def _resume(estimator: BaseMixture, job: Job) -> Progress:
-    """From nothing, or from an ordinary fit."""
+def _batches(job: Job) -> Iterator[Stream[Chunk]]:
+    """Each of an iterator's chunks is a batch. Any other data is one batch."""
+    chunks, table = job.data.chunks(job.model.families), job.data.table
+    if table.once:
+        yield from (Stream(lambda c=chunk: (c,), chunks.budget) for chunk in chunks)  # type: ignore[misc]
+    else:
+        yield chunks if table.in_memory or table.direct else chunks.kept()
+
+
+def _resume(estimator: BaseMixture) -> Progress:
+    """From nothing, or from the attributes alone."""
     if not estimator.__sklearn_is_fitted__():
         return Progress()
-    restored: Restored = estimator._restored()
-    stats = restored.model.expected(restored.params, getattr(estimator, "n_samples_", 1.0))
+    restored, fitted = estimator._restored(), vars(estimator)
+    kind, weight = fitted.get("weight_kind_"), fitted.get("total_weight_")
+    count = fitted["total_weight_"] if kind == UNKNOWN else fitted.get("n_samples_", 1.0)
+    stats = restored.model.expected(restored.params, count)
     return Progress(
         restored.model,
-        Online(restored.params, stats, getattr(estimator, "lower_bound_", 0.0)),
-        None,
+        Online(restored.params, stats, fitted.get("lower_bound_", 0.0)),
+        head=None,
+        weight_kind=kind,
+        scale=count / weight if kind and weight else None,
+        n_labelled=fitted.get("n_labelled_", 0),
     )
 
 
-def _prepare(
-    estimator: BaseMixture, job: Job, chunks: tuple[Chunk, ...], families: Any, rng: Any
-) -> tuple[Model, Prepared]:
-    check_size(families, job.model.n_components, job.data.budget)
-    stream = Stream(lambda: chunks, job.data.budget)
-    data = prepare(
-        job.data, families, job.model.n_components, estimator.weight_kind, rng, Meter(), stream
-    )
-    return replace(job.model, families=data.families), data
-
-
-def _read_head(
-    estimator: BaseMixture, job: Job, state: Progress, pieces: Iterator[Chunk]
-) -> tuple[Progress, Iterator[Chunk]]:
-    """Refit if the head has doubled. Returns the pieces that are left for online steps."""
-    head, fresh = state.head or (), list[Chunk]()
-    enough = max(_HEAD_ROWS, 32 * job.model.n_components)
-    n_rows = sum(chunk.size for chunk in head)
-    for piece in pieces:
-        fresh.append(_copied(piece))  # the caller may reuse its buffers
-        if (n_rows := n_rows + piece.size) >= enough:
-            break
-    head = (*head, *fresh)
-    if n_rows < min(enough, 2 * state.fitted_rows):
-        return state._replace(head=head), chain(fresh, pieces)
-    rng = np.random.default_rng(check.seed_of(estimator.random_state))
-    model, data = _prepare(estimator, job, head, job.model.families, rng)
-    check_estimable(model, data)
-    given = estimator._given(model, warm=False)
-    run = begin(model, data, job.settings, given, rng)
-    run_em(data.rows, [run])
-    fit = winner(run, data.rows, reorder=not given.any and job.data.labels is None)
-    online = Online(fit.params, statistics(data.rows, model, fit.params, run.hard), fit.objective)
-    scale = data.rows.count / data.rows.weight
-    return Progress(
-        model, online, head if n_rows < enough else None, n_rows, scale, state.history
-    ), pieces
+def _count_rows(chunks: Stream[Chunk]) -> int:
+    return chunks.fold(lambda items, _: sum(chunk.size for chunk in items), int.__add__)
 
 
 def _copied(chunk: Chunk) -> Chunk:
+    """The caller may reuse its buffers."""
     return tree_map(lambda field: field.copy() if hasattr(field, "copy") else field, chunk)
 
 
-def _step(estimator: BaseMixture, job: Job, state: Progress, chunk: Chunk) -> Progress:
+def _extend_head(
+    estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk]
+) -> Progress:
+    earlier, enough = state.head or (), max(_HEAD_ROWS, 32 * job.model.n_components)
+    n_rows = sum(chunk.size for chunk in earlier) + _count_rows(batch)
+    head = (*earlier, *map(_copied, batch)) if n_rows < enough else None
+    if n_rows < min(enough, 2 * state.fitted_rows):
+        return _step(estimator, job, state._replace(head=head), batch)
+    chunks = Stream(lambda: chain(earlier, batch), batch.budget) if earlier else batch
+    asked = estimator._asked_kind(state.weight_kind)
+    rng = np.random.default_rng(check.seed_of(estimator.random_state))
+    model, data = estimator._prepare(
+        job, estimator._survey(job, asked, Meter(), chunks=chunks), rng
+    )
+    check_estimable(model, data)
+    given = estimator._given(model, warm=False)
+    run, rows = begin(model, data, job.settings, given, rng), data.rows
+    run_em(rows, [run])
+    fit = winner(run, rows, reorder=not given.any and job.data.labels is None)
+    online = Online(fit.params, statistics(rows, model, fit.params, run.hard), fit.objective)
+    totals = data.weight_kind, rows.count / rows.weight, data.weighing.n_labelled
+    return Progress(model, online, head, n_rows, *totals, state.history)
+
+
+def _weighs_anything(chunks: Stream[Chunk]) -> bool:
+    return chunks.fold(
+        lambda items, _: any(c.weights is None or c.weights.any() for c in items), bool.__or__
+    )
+
+
+def _step(estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk]) -> Progress:
     assert state.model and state.online
-    if chunk.weights is not None and not chunk.weights.any():
+    if job.data.weights is not None and not _weighs_anything(batch):
         return state
-    model, online = with_new_levels(state.model, state.online, chunk)
-    model, rows = look_at(job.data, model, chunk, estimator.weight_kind)
-    scale = state.scale or rows.count / rows.weight
-    rows = replace(rows, count=scale * rows.weight)
-    online = step_through(model, online, rows.stream, rows, job.settings.algorithm == "hard")
-    return state._replace(model=model, online=online, scale=scale)
+    model, online = with_new_levels(state.model, state.online, batch)
+    asked = estimator._asked_kind(state.weight_kind)
+    surveyed = survey(job.data, batch, model.families, model.n_components, asked, Meter())
+    kind, scale = surveyed.weight_kind or state.weight_kind, state.scale
+    if kind == UNKNOWN and estimator.prior is not None:
+        raise kind_needed("A prior")
+    families, rows = adapt(surveyed)
+    if not scale or (kind != state.weight_kind and state.weight_kind == UNKNOWN):
+        scale = rows.count / rows.weight
+        if state.scale:  # the user has now said what the earlier weights were
+            online = online._replace(
+                stats=online.stats._replace(counts=online.stats.counts * scale)
+            )
+    model, rows = replace(model, families=families), replace(rows, count=scale * rows.weight)
+    return state._replace(
+        model=model,
+        online=take_step(model, online, rows, job.settings.algorithm == "hard"),
+        weight_kind=kind,
+        scale=scale,
+        n_labelled=state.n_labelled + surveyed.weighing.n_labelled,
+    )

@@ -24,17 +24,20 @@ _Label = tuple[Any, str, Any]  # column, parameter, level
 
 
 class UncertaintyMixin(FittedMixture):
+    algorithm: Any
+
     def standard_errors(
-        self, X: Data, method: str = "sandwich", sample_weight: Any = None
+        self, X: Data, method: str = "sandwich", sample_weight: Any = None, labels: Any = None
     ) -> dict[str, Any]:
-        """A dict from attribute name to errors of the same shape. Pass the rows that were fitted.
+        """A dict from attribute name to errors of the same shape. Pass the rows that were fitted,
+        with their weights and labels.
 
         "sandwich" holds even if the model is imperfect; "hessian" and "opg" (the outer product of
         scores) assume that it is right. A parameter on the boundary or not identified gets NaN.
         """
         from fastem._estimators.base import DegenerateFitWarning
 
-        restored, groups = self._errors(X, method, sample_weight)
+        restored, groups = self._errors(X, method, sample_weight, labels)
         reasons = Counter(r for group in groups for r in group.reasons if r not in ("", FIXED))
         if reasons:
             counts = "; ".join(f"{reason}: {n:,}" for reason, n in reasons.items())
@@ -46,40 +49,59 @@ class UncertaintyMixin(FittedMixture):
         }
 
     def table(
-        self, X: Data, sample_weight: Any = None, *, method: str = "sandwich"
+        self, X: Data, sample_weight: Any = None, *, method: str = "sandwich", labels: Any = None
     ) -> list[dict[str, Any]]:
         """A dict for each parameter, with `component`, `column`, `parameter`, `level`, `estimate`,
         `standard_error`, and the `reason` if it has none. Pass the rows that were fitted."""
-        restored, groups = self._errors(X, method, sample_weight)
-        described = {name: (labels, values) for name, labels, values in _described(restored)}
+        restored, groups = self._errors(X, method, sample_weight, labels)
+        described = {name: (names, values) for name, names, values in _described(restored)}
         rows = []
         for group in sorted(groups, key=lambda group: group.component is None):
-            labels, estimates = described[group.attribute]
+            names, estimates = described[group.attribute]
             values = estimates[group.component or 0].tolist(), group.errors.tolist(), group.reasons
             rows += [
                 {"component": group.component, "column": column, "parameter": kind, "level": level}
                 | {"estimate": estimate, "standard_error": error, "reason": reason or None}
-                for (column, kind, level), estimate, error, reason in zip(labels, *values)
+                for (column, kind, level), estimate, error, reason in zip(names, *values)
             ]
         return rows
 
-    def _errors(self, X: Data, method: str, sample_weight: Any) -> tuple[Restored, list[Errors]]:
+    def _errors(
+        self, X: Data, method: str, sample_weight: Any, labels: Any
+    ) -> tuple[Restored, list[Errors]]:
         from fastem._inference.standard_errors import METHODS, check_supported, standard_errors
 
         check.choice("method", method, METHODS)
         check_supported(self._restored().predictor)
-        restored, data = self._open(X, sample_weight)
+        if getattr(self, "algorithm_", self.algorithm) == "hard":
+            raise ValueError(
+                'There are no standard errors after algorithm="hard", which does not maximise the '
+                'likelihood. Fit with algorithm="auto", or use a bootstrap.'
+            )
+        if labels is None:
+            self._check_labelled(0)
+        restored, data = self._open(X, sample_weight, labels=labels)
+        kind = self._asked_kind(getattr(self, "weight_kind_", None))
         degenerate = np.broadcast_to(getattr(self, "degenerate_", False), len(self.weights_))
-        found = standard_errors(restored.predictor, degenerate, data, method, self.weight_kind)
+        found = standard_errors(restored.predictor, degenerate, data, method, kind)
+        self._check_labelled(found.n_labelled)
         if found.shortfall:
             warnings.warn(
                 f"These rows' log-likelihood is about {found.shortfall:.3g} below its maximum, "
-                "so the standard errors may be wrong. Pass the rows and weights that were fitted, "
-                'after a converged fit without labels or algorithm="hard".',
+                "so the standard errors may be wrong. Pass the rows, weights and labels that were "
+                "fitted, after a converged fit.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
         return restored, found.groups
+
+    def _check_labelled(self, n_labelled: int) -> None:
+        fitted = getattr(self, "n_labelled_", n_labelled)
+        if (fitted > 0) != (n_labelled > 0):
+            raise ValueError(
+                f"The model was fitted with {fitted:,} labelled rows, but these have "
+                f"{n_labelled:,}. Pass the labels that fit had, since they change the errors."
+            )
 
     def _shaped(self, restored: Restored, name: str, rows: list[Array]) -> Any:
         errors, families = np.array(rows), restored.model.families

@@ -139,10 +139,15 @@ class Family(ABC):
 
     @abstractmethod
     def collector(
-        self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array, n_threads: int
+        self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array
+    ) -> Callable[[], None]:
+        """Fills `stats` from the cells of `sums` that start `at`."""
+
+    def rounding_check(
+        self, stats: Any, form: Form, live: Array, n_threads: int
     ) -> Callable[[], bool]:
-        """Fills `stats` from the cells of `sums` that start `at`. Says whether they are sound, or
-        so spoilt by rounding that the pass must be repeated."""
+        """Says whether `stats` are sound, or so spoilt that the pass must be repeated."""
+        return lambda: True
 
     def recentre(self, plan: Any, stats: Any) -> None:
         """Make an `EXACT` plan ready to repeat the pass that gave spoilt `stats`."""

@@ -11,6 +11,7 @@ import numpy as np
 from fastem._families.packing import MOST_LEVELS
 from fastem._kernels.levels import tally
 from fastem._sources import Chunk, Coded
+from fastem._sources.stream import Stream
 from fastem._types import Array
 
 _IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 30, 0.9
@@ -28,7 +29,11 @@ class Inventory(NamedTuple):
         return Inventory(counts, self.n_rows + other.n_rows, self.weight + other.weight)
 
 
-def take_inventory(chunks: Iterable[Chunk], names: Sequence[str]) -> Inventory:
+def inventory_of(chunks: Stream[Chunk], names: Sequence[str]) -> Inventory:
+    return chunks.fold(lambda items, _: _take_inventory(items, names), Inventory.merge)
+
+
+def _take_inventory(chunks: Iterable[Chunk], names: Sequence[str]) -> Inventory:
     """Rows of weight 0 count for nothing, as if they were not there."""
     counters: tuple[Counter[Any], ...] = tuple(Counter() for _ in names)
     n_rows, weight = 0, 0.0

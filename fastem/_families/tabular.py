@@ -133,15 +133,13 @@ class TableFamily(Family):
         at: int,
         stats: TableMeans,
         live: Array,
-        n_threads: int,
-    ) -> Callable[[], bool]:
+    ) -> Callable[[], None]:
         counts, cells = sums[:, COUNTS : COUNTS + stats.means.shape[1]], sums[:, at:]
 
-        def collect() -> bool:
+        def collect() -> None:
             models = _which(live)
             totals = self._from_table(plan.totals(cells[models, : plan.n_sums]))
             stats.means[models] = ratio(totals.swapaxes(1, 2), counts[models, :, None])
-            return True
 
         return collect
 

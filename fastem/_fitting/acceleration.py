@@ -35,15 +35,23 @@ class Accelerated(Run):
     estimates_gain = scores_start = True
 
     def __init__(
-        self, model: Model, start: Params | Fits, rows: Rows, tol: float, max_iter: int
+        self,
+        model: Model,
+        start: Params | Fits,
+        rows: Rows,
+        tol: float,
+        max_iter: int,
+        strictness: float = 1.0,
     ) -> None:
+        """The run aims for `strictness` times `tol`, but `tol` will do if it runs out of steps."""
+        self._strictness = strictness
         params, memory = (start.params, start.memory) if isinstance(start, Fits) else (start, None)
         super().__init__(model, params, rows, tol, max_iter)
         self._ascent = ascent = _blank_ascent(model, len(self.live))
         status, stack, live = ascent.status, self.stack, self.live
         self.objective, self.log_likelihood = status["objective"], status["log_likelihood"]
         self.converged = status["converged"]
-        self._limits, self._counts = np.empty(3), stack.params.weights * rows.count
+        self._limits, self._counts = np.empty(4), stack.params.weights * rows.count
         self._navigators = list(self._navigate())
         judging = ascent, stack.shares, stack.measures, self._limits, self._accepted, live
         sharing = live, 8.0 * ascent.secants[0].size, rows.n_threads
@@ -66,15 +74,15 @@ class Accelerated(Run):
     def _step(self) -> None:
         stack, status = self.stack, self._ascent.status
         rounding = 0.0 if stack.float32 or not self.tol else 4e-16
-        self._limits[:], self._accepted[:] = (self.tol, self.max_iter, rounding), False
-        with np.errstate(all="ignore"):  # a wild trial may overflow, and is then refused
-            for navigator in self._navigators:
-                navigator.locate()
-            self._judge()
-            self._keep_accepted()
-            if stack.float32 and (status["foreseen"][self.live] < FLOAT32_RESOLUTION / 4).any():
-                stack.float32 = False
-            self._propose()
+        self._limits[:] = self.tol * self._strictness, self.tol, self.max_iter, rounding
+        self._accepted[:] = False
+        for navigator in self._navigators:
+            navigator.locate()
+        self._judge()
+        self._keep_accepted()
+        if stack.float32 and (status["foreseen"][self.live] < FLOAT32_RESOLUTION / 4).any():
+            stack.float32 = False
+        self._propose()
 
     def _propose(self) -> None:
         if self.done:
@@ -88,8 +96,13 @@ class Accelerated(Run):
         """Once the run is done, let these models take more steps if they have not converged."""
         self.max_iter += steps
         self.live[models] = ~self.converged[models]
-        with np.errstate(all="ignore"):
-            self._propose()
+        self._propose()
+
+    def reopen(self) -> None:
+        """Once the run is done, go on to a smaller `tol` with the steps that are left."""
+        self.live[:] = self.converged & (self._ascent.status["n_steps"] < self.max_iter)
+        self.converged[:] = False
+        self._propose()
 
     def result(self, models: Any) -> Fits:
         status, vectors, secants, *_ = self._ascent

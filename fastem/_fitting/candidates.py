@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fastem._families.model import Model, Params
 from fastem._families.trees import take
+from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.em import Fits, Run, step_together
 from fastem._fitting.fit import Settings, finish_searches, new_run
 from fastem._fitting.moves import Neighbourhood
@@ -53,14 +54,20 @@ def run_together(
 ) -> None:
     """Share each read. A candidate that cannot win, when each parameter costs `price` of the
     log-likelihood for each row, stops short of full precision."""
-    tolerances = [run.tol for run in runs]
+    accelerated = {run: run.tol for run in runs if isinstance(run, Accelerated)}
     while active := [run for run in runs if not run.done]:
         step_together(rows, active, watch)
-        if price is None:
-            continue
-        merits = [run.objective.max() - price * run.model.n_parameters for run in runs]
-        lead = max(
-            (merit for merit, run in zip(merits, runs) if not run.collapsed), default=-np.inf
-        )
-        for run, tol, merit in zip(runs, tolerances, merits):
-            run.tol = max(tol, _SLACK * (lead - merit)) if run.estimates_gain else tol
+        if price is not None:
+            _set_tolerances(accelerated, price)
+
+
+def _set_tolerances(asked: Mapping[Accelerated, float], price: float) -> None:
+    merits = {run: run.log_likelihood.max() - price * run.model.n_parameters for run in asked}
+    lead = max((merit for run, merit in merits.items() if not run.collapsed), default=-np.inf)
+    for run, tol in asked.items():
+        needed = max(tol, _SLACK * (lead - merits[run]))
+        if not run.done:
+            run.tol = needed
+        elif needed < run.tol / 2 or needed == tol < run.tol:  # its leader has since collapsed
+            run.tol = needed
+            run.reopen()

@@ -9,7 +9,6 @@ Only the same code asks the same questions; see `handover` for what another rele
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import operator
 import os
@@ -22,8 +21,8 @@ from typing import Any
 import numpy as np
 
 from fastem._fitting.rows import Rows
-from fastem._kernels.runtime.cache import build_identity
-from fastem._sources import atomic
+from fastem._kernels.runtime.cache import BUILD_IDENTITY
+from fastem._sources import atomic, check_writable
 from fastem._sources.batch import Batch, Ragged, in_multiples
 from fastem._types import Array
 
@@ -54,11 +53,16 @@ def _digest_partition(batches: Iterable[Batch], partition: int) -> list[str]:
     return [digest_of([digest_of(batch) for batch in in_multiples(batches, 8192, 8192)])]
 
 
-@functools.cache
-def code_identity() -> str:
-    """A digest of all that decides a fit's path, besides its data and settings."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest_of([build_identity(), *(path.read_bytes() for path in sources)])
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+CODE_IDENTITY = digest_of([BUILD_IDENTITY, *(path.read_bytes() for path in _SOURCES)])
+"""A digest of all that decides a fit's path, besides its data and settings."""
+
+_ATTEMPTS = 5  # at writing into a folder that twin runs remove as they finish
+
+
+def digest_of_rows(rows: Rows, families: Iterable[Any]) -> str:
+    levels = [getattr(family, "levels", ()) for family in families]
+    return digest_of((rows.fold(_digest_partition, operator.add), rows.sizes, levels))
 
 
 def read_entry(path: Path) -> dict[str, Array] | None:
@@ -70,35 +74,55 @@ def read_entry(path: Path) -> dict[str, Array] | None:
 
 
 def write_entry(path: Path, arrays: Mapping[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)  # a twin job may have finished and cleared it
-    with atomic(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic(path) as draft, draft.open("wb") as file:
+                return np.savez(file, **arrays)
+        except (FileNotFoundError, FileExistsError):
+            if not attempts_left:
+                raise
+    return None
+
+
+def check_folder(directory: str | os.PathLike[str]) -> None:
+    try:
+        Path(directory).mkdir(parents=True, exist_ok=True)
+        check_writable(Path(directory, "fastem"))
+    except OSError as error:
+        raise OSError(f"checkpoint={str(directory)!r} cannot be used: {error}") from None
 
 
 class Journal:
-    def __init__(self, directory: str | os.PathLike[str], settings: Any) -> None:
-        self.folder = Path(directory) / f"fastem-{digest_of(settings)}"
-        self.rows = self._code = ""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise type(error)(f"checkpoint={str(directory)!r} cannot be used: {error}") from None
+    """One run's own folder, which only a run of the same call on the same rows can find."""
+
+    def __init__(self, directory: str | os.PathLike[str], settings: Any, run: Any) -> None:
+        """`run` is all else that tells runs apart: the rows, the seed and the start."""
+        self.folder = Path(directory) / f"fastem-{digest_of((settings, run))}"
+        self.format_1_folder = Path(directory) / f"fastem-{digest_of(settings)}"
+        self.inherited: list[Path] = []
+        """This run's files in `format_1_folder`, which all runs with these settings shared."""
 
     def seed(self, fresh: int) -> int:
         """The seed of the interrupted fit, if there was one."""
-        return int(self.remembered("seed", lambda: [np.array(fresh)])[0])
-
-    def follow(self, rows: Rows, encoding: Any) -> None:
-        content = rows.fold(_digest_partition, operator.add)
-        self.rows, self._code = digest_of((content, rows.sizes, encoding)), code_identity()
+        inherited = read_entry(self.format_1_folder / f"{digest_of(('', 'seed'))}.npz")
+        fresh = int(inherited["arr_0"]) if inherited else fresh
+        return int(self._entry("seed", lambda: [np.array(fresh)])[0])
 
     def remembered(self, question: Any, answer: Callable[[], list[Array]]) -> list[Array]:
-        path = self.folder / f"{digest_of((self.rows + self._code, question))}.npz"
+        return self._entry(digest_of((CODE_IDENTITY, question)), answer)
+
+    def _entry(self, name: str, make: Callable[[], list[Array]]) -> list[Array]:
+        path = self.folder / f"{name}.npz"
         if entry := read_entry(path):
             return list(entry.values())
-        arrays = answer()
+        arrays = make()
         write_entry(path, {f"arr_{i}": array for i, array in enumerate(arrays)})
         return arrays
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        for path in self.inherited:
+            path.unlink(missing_ok=True)
+        if self.inherited and not any(self.format_1_folder.glob("*.progress")):
+            shutil.rmtree(self.format_1_folder, ignore_errors=True)

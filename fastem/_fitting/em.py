@@ -79,7 +79,7 @@ class Run(ABC):
 
     @property
     def collapsed(self) -> bool:
-        return bool(self.model.collapsed(self.kept, self.rows.count).any())
+        return bool(self.model.collapsed(self.kept, self.rows.least_count).any())
 
     def resume_from(self, objective: float) -> None:
         """Count the first change from where an earlier fit left off, as scikit-learn does."""
@@ -102,6 +102,7 @@ class Run(ABC):
     def advance(self) -> None:
         """Take in the evaluation of the trial, and choose the next."""
         if not self._trace and not np.isfinite(self.stack.measures[OBJECTIVE]).any():
+            check_finite(self.stack.params)
             raise ValueError(
                 "At the start, some row has probability 0 in every component that it may belong "
                 "to. Use starting values that are less extreme, or remove the most extreme values."
@@ -164,11 +165,19 @@ class Hard(Textbook):
         return 1e-14 * (1 + np.abs(self.objective[self.live]).max())
 
 
+def check_finite(params: Params, *scores: float) -> None:
+    if not all(np.isfinite(values).all() for values in [*leaves(params), np.array(scores)]):
+        raise FloatingPointError("the fit is not finite")
+
+
 @contextmanager
 def within_range() -> Iterator[None]:
-    """Refuse a fit whose arithmetic overflows, instead of letting NaN into it."""
+    """Refuse a fit whose results overflow, as `check_finite` finds.
+
+    Floating-point flags say nothing: a wild trial may set them, and so does some processors' BLAS.
+    """
     try:
-        with np.errstate(all="raise", under="ignore"):
+        with np.errstate(all="ignore"):
             yield
     except (FloatingPointError, np.linalg.LinAlgError) as error:
         raise ValueError(

@@ -11,7 +11,7 @@ from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model, Params, heaviest_first
 from fastem._families.trees import take
 from fastem._fitting.acceleration import Accelerated
-from fastem._fitting.em import Fits, Hard, Run, Textbook
+from fastem._fitting.em import Fits, Hard, Run, Textbook, check_finite
 from fastem._fitting.expectation import Measures, measures
 from fastem._fitting.outliers import with_distant_clusters
 from fastem._fitting.preparation import Prepared
@@ -112,7 +112,7 @@ def finish_searches(
 def new_run(model: Model, start: Params | Fits, rows: Rows, settings: Settings) -> Run:
     tol, max_iter = settings.tol, settings.max_iter
     if settings.algorithm == "auto" and max_iter:
-        return Accelerated(model, start, rows, tol * _strictness(rows), max_iter)
+        return Accelerated(model, start, rows, tol, max_iter, _strictness(rows))
     kind = Hard if settings.algorithm == "hard" else Textbook
     return kind(model, start.params if isinstance(start, Fits) else start, rows, tol, max_iter)
 
@@ -133,8 +133,9 @@ def begin(
 
 
 def winner(run: Run, rows: Rows, reorder: bool) -> Fit:
-    index = int(ranking(run.model, run.kept, run.objective, rows.count)[0])
+    index = int(ranking(run.model, run.kept, run.objective, rows.least_count)[0])
     params, history = take(run.kept, [index]), run.history(index)
+    check_finite(params, *history[-1:])
     if history and type(run) is Textbook and rows.size * run.model.cost.operations < _BRIEF_PASS:
         run.score_kept(index)
     return Fit(

@@ -12,7 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from fastem._families.model import Params
-from fastem._fitting.checkpoint import Journal, code_identity, read_entry, write_entry
+from fastem._fitting.checkpoint import (
+    CODE_IDENTITY,
+    Journal,
+    digest_of_rows,
+    read_entry,
+    write_entry,
+)
 from fastem._fitting.em import Run
 from fastem._types import Array
 
@@ -27,7 +33,7 @@ def _named(params: Params) -> dict[str, Array]:
 
 
 def _path(journal: Journal, index: int, code: str) -> Path:
-    return journal.folder / f"{journal.rows}-{index}-{code}.progress"
+    return journal.folder / f"{index}-{code}.progress"
 
 
 def _record(run: Run, path: Path) -> None:
@@ -38,7 +44,8 @@ def _record(run: Run, path: Path) -> None:
 def _take_over(run: Run, journal: Journal, index: int) -> None:
     """Our own records are passed over, so that a second interruption finds the same start."""
     found = set(journal.folder.glob(_path(journal, index, "*").name))
-    entries = map(read_entry, sorted(found - {_path(journal, index, code_identity())}))
+    found.update(path for path in journal.inherited if path.name.split("-")[1] == str(index))
+    entries = map(read_entry, sorted(found - {_path(journal, index, CODE_IDENTITY)}))
     readable = [entry for entry in entries if entry and entry["version"] == VERSION]
     if not readable:
         return
@@ -53,11 +60,14 @@ def handed_over(runs: Sequence[Run], journal: Journal | None, watch: Watch | Non
     """Move new `runs` on to where other code left them. Returns `watch`, made to record them."""
     if journal is None:
         return watch
+    if journal.format_1_folder.exists():
+        rows = digest_of_rows(runs[0].rows, runs[0].model.families)
+        journal.inherited = list(journal.format_1_folder.glob(f"{rows}-*.progress"))
     for index, run in enumerate(runs):
         _take_over(run, journal, index)
 
     def record(run: Run) -> None:
-        _record(run, _path(journal, runs.index(run), code_identity()))
+        _record(run, _path(journal, runs.index(run), CODE_IDENTITY))
         if watch:
             watch(run)
 

@@ -46,7 +46,10 @@ def _summary(model: Model, batch: Batch, budget: Budget, n_threads: int) -> Summ
         Stream(lambda: (batch,), budget), (batch.size,), weight, weight, 0.0, False, n_threads
     )
     with np.errstate(all="ignore"):  # the caller looks for the cell at fault
-        return Summary(weight, statistics(rows, model, params, hard=True).parts[0])
+        moments = statistics(rows, model, params, hard=True).parts[0]
+        shift = (moments.centre - moments.mean) + moments.shift
+    # About the mean instead of the first row, which a pickle must not hold.
+    return Summary(weight, GaussianMoments(moments.mean, shift, moments.covariance))
 
 
 def summarise(

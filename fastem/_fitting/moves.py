@@ -123,7 +123,9 @@ class Neighbourhood:
             np.nan_to_num(scores - self._scores) * self._batch.row_weights(),
             self._posterior,
         )
-        spikes = doubled.model.collapsed(params, doubled.rows.count).reshape(2, -1).any(axis=0)
+        spikes = (
+            doubled.model.collapsed(params, doubled.rows.least_count).reshape(2, -1).any(axis=0)
+        )
         return stats, _ranks(np.where(spikes, np.inf, -gains))
 
     def guided(self, n: int) -> Params:

@@ -121,7 +121,7 @@ def _accommodate(
         seeds = scores.argsort(kind="stable")[(len(scores) * _SEED_RANKS).astype(int)]
         pool = join([best, climb(Neighbourhood(sample, best.params, rng).moved_to(seeds))])
         pool.objective[0] += noise
-        winner = ranking(model, pool.params, pool.objective, sample.rows.count)[0]
+        winner = ranking(model, pool.params, pool.objective, sample.rows.least_count)[0]
         if winner == 0:
             break
         best = moved = take(pool, [winner])

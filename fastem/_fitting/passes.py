@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fastem._families.family import Cost
@@ -42,7 +40,7 @@ class Question(NamedTuple):
 
 
 class Task(NamedTuple):
-    """What to sum. It may be sent to another process."""
+    """What to sum."""
 
     packed: Packed
     question: Question
@@ -90,16 +88,12 @@ def sum_held(rows: Rows, bound: BlockSums) -> Any:
     return tree.total()
 
 
-def _sum_partition(
-    tasks: Sequence[Task],
-    n_threads: int,
-    on_rows: Callable[[int], None] | None,
-    batches: Iterable[Batch],
-    partition: int,
-) -> list[Any]:
+def sum_streamed(rows: Rows, tasks: Sequence[Task]) -> list[Any]:
+    """Each task's (models, sums), from one read."""
+    n_threads, on_rows = rows.n_threads, rows.meter.on_rows
     trees, stock = [SumTree() for _ in tasks], dict[Any, Array]()
     unit = n_threads * max(task.block_rows for task in tasks)  # however short the batches are
-    for batch in in_multiples(batches, unit, unit * -(-(1 << 21) // unit)):
+    for batch in in_multiples(rows.stream, unit, unit * -(-(1 << 21) // unit)):
         for task, tree in zip(tasks, trees):
             for blocks, _ in task.bind(batch, n_threads, stock):
                 tree.add(blocks, n_threads)
@@ -108,10 +102,3 @@ def _sum_partition(
         if on_rows:
             on_rows(batch.size)
     return [tree.total() for tree in trees]
-
-
-def sum_streamed(rows: Rows, tasks: Sequence[Task]) -> list[Array]:
-    """Each task's (models, sums), from one read."""
-    on_rows = rows.meter.on_rows if rows.stream.local else None
-    job = partial(_sum_partition, tasks, rows.job_threads, on_rows)
-    return rows.stream.fold(job, lambda a, b: list(map(operator.add, a, b)))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -14,11 +14,11 @@ import numpy as np
 from fastem._families.categorical import CategoricalFamily
 from fastem._families.family import Family
 from fastem._families.gaussian.columns import OutOfRange
-from fastem._families.levels import Inventory, levels_to_model, take_inventory
+from fastem._families.levels import inventory_of, levels_to_model
 from fastem._families.model import Model
-from fastem._fitting.checkpoint import Journal
 from fastem._fitting.encoding import Input
 from fastem._fitting.rows import Meter, Rows, power_of_two
+from fastem._fitting.weighing import UNKNOWN, Weighing
 from fastem._kernels.gaussian.extremes import RUN
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch, by_window, coalesced, concatenate, in_multiples
@@ -31,48 +31,6 @@ _SAMPLE_BYTES = 16 << 20
 _WINDOW_BYTES = 4 << 20
 
 
-class Weighing(NamedTuple):
-    """What the row weights add up to."""
-
-    n_rows: int = 0  # of positive weight
-    weight: float = 0.0
-    n_fractional: int = 0
-    least: float = math.inf  # of the positive ones
-
-    @classmethod
-    def of(cls, size: int, weights: Array | None) -> Weighing:
-        if weights is None:
-            return cls(size, size, 0, 1.0)
-        fractional = int(np.count_nonzero(weights != np.floor(weights)))
-        least = float(weights.min(where=weights > 0, initial=math.inf))
-        return cls(int(np.count_nonzero(weights)), float(weights.sum()), fractional, least)
-
-    def merge(self, other: Weighing) -> Weighing:
-        n_rows, weight, n_fractional, _ = map(operator.add, self, other)
-        return Weighing(n_rows, weight, n_fractional, min(self.least, other.least))
-
-    def kind(self, asked: str) -> str:
-        return asked if asked != "auto" else "sampling" if self.n_fractional else "frequency"
-
-    def observations(self, asked: str) -> float:
-        """How many observations the rows stand for."""
-        if not self.n_rows:
-            raise ValueError(
-                "sample_weight is zero in every row. At least one weight must be positive."
-            )
-        if not 1e-250 < self.weight < 1e250:
-            raise ValueError(
-                f"sample_weight sums to {self.weight:.3g}, which is out of range. Rescale it."
-            )
-        if self.least < 1e-200 * self.weight:
-            raise ValueError(
-                f"sample_weight holds {self.least:.3g} but sums to {self.weight:.3g}, so that "
-                "row's "
-                "share would underflow. Set such weights to 0."
-            )
-        return self.weight if self.kind(asked) == "frequency" else self.n_rows
-
-
 class _Survey(NamedTuple):
     weighing: Weighing
     constant: float
@@ -80,18 +38,27 @@ class _Survey(NamedTuple):
     parts: tuple[Array, ...]
 
 
+_NO_ROWS = _Survey(Weighing(), 0.0, False, ())
+
+
+class Surveyed(NamedTuple):
+    """Rows that have all been read and checked. Nothing here depends on the seed."""
+
+    data: Input
+    chunks: Stream[Chunk]
+    rows: Rows
+    families: tuple[Family, ...]
+    facts: tuple[Array, ...]  # each family's survey
+    weighing: Weighing
+    weight_kind: str | None  # None if every weight is 1
+
+
 class Prepared(NamedTuple):
     rows: Rows
     families: tuple[Family, ...]
     sample: Batch  # uniform and in random order, so each of its beginnings is a sample too
     weighing: Weighing
-
-    def journalled(self, journal: Journal | None) -> Prepared:
-        """The same, but with every later pass kept in `journal`."""
-        if journal is None:
-            return self
-        journal.follow(self.rows, [getattr(family, "levels", ()) for family in self.families])
-        return self._replace(rows=replace(self.rows, journal=journal))
+    weight_kind: str | None
 
 
 def _merge(families: tuple[Family, ...], a: Any, b: Any) -> Any:
@@ -113,7 +80,7 @@ def _survey(
     total = None
     for batch in in_multiples(batches, window, window):
         survey = _Survey(
-            Weighing.of(batch.size, batch.weights),
+            Weighing.of(batch.size, batch.weights, batch.labels),
             0.0
             if batch.constants is None
             else float((batch.constants * batch.row_weights()).sum()),
@@ -127,8 +94,8 @@ def _survey(
 def _with_levels(family: Family, chunks: Stream[Chunk]) -> Family:
     if not isinstance(family, CategoricalFamily):
         return family
-    inventory = chunks.fold(lambda items, _: take_inventory(items, family.names), Inventory.merge)
-    Weighing(inventory.n_rows, inventory.weight).observations("auto")
+    inventory = inventory_of(chunks, family.names)
+    Weighing(inventory.n_rows, inventory.weight).check()
     if family.levels:  # a fit that goes on from another keeps its levels
         return family.with_levels(family.levels, True, inventory.n_rows)
     missing = [None in counter for counter in inventory.counts]
@@ -147,59 +114,92 @@ def _rereadable(data: Input, families: tuple[Family, ...]) -> bool:
     return data.table.direct and whole and plain
 
 
-def prepare(
+def find_levels(
+    chunks: Stream[Chunk], families: tuple[Family, ...], meter: Meter
+) -> tuple[Stream[Chunk], tuple[Family, ...]]:
+    """The chunks, kept if this has read them, and the families with their levels."""
+    if not any(isinstance(family, CategoricalFamily) for family in families):
+        return chunks, families
+    chunks, meter.passes = chunks.kept(), meter.passes + 1
+    return chunks, tuple(_with_levels(family, chunks) for family in families)
+
+
+def _row_bytes(families: tuple[Family, ...]) -> int:
+    return 8 * sum(len(f.names) for f in families if f.reads == "numbers") + 8
+
+
+def survey(
     data: Input,
+    chunks: Stream[Chunk],
     families: tuple[Family, ...],
     n_components: int,
     weight_kind: str,
-    rng: np.random.Generator | None,
     meter: Meter,
-    chunks: Stream[Chunk] | None = None,
-) -> Prepared:
-    """Read and check every row. Without `rng` there will be no search, so the sample is small.
-
-    `chunks`, if given, stand in for the table's own.
-    """
-    chunks = chunks or data.chunks(families)
-    if any(isinstance(family, CategoricalFamily) for family in families):
-        chunks, meter.passes = chunks.kept(), meter.passes + 1
-        families = tuple(_with_levels(family, chunks) for family in families)
-    encoder = data.encoder(families)
-    batches = chunks.transform(partial(encoder.live_rows, n_components))
+) -> Surveyed:
+    """Read and check every row."""
+    batches = chunks.transform(partial(data.encoder(families).live_rows, n_components))
     batches = batches if _rereadable(data, families) else _kept(batches)
-    row_bytes = 8 * sum(len(f.names) for f in families if f.reads == "numbers") + 8
     rows = Rows(batches, (), 0.0, 0.0, 0.0, False, data.n_threads, meter)
-    job = partial(
-        _survey, families, power_of_two(_WINDOW_BYTES / row_bytes, RUN, 1 << 17), rows.job_threads
+    window = power_of_two(_WINDOW_BYTES / _row_bytes(families), RUN, 1 << 17)
+    surveys = rows.fold(partial(_survey, families, window, rows.job_threads), operator.add)
+    weighing, constant, float32, facts = reduce(partial(_merge, families), surveys) or _NO_ROWS
+    count, kind = weighing.total(weight_kind), weighing.kind(weight_kind)
+    rows = replace(
+        rows,
+        sizes=tuple(part.weighing.n_rows if part else 0 for part in surveys),
+        weight=weighing.weight,
+        count=count,
+        constant=constant / weighing.weight,
+        float32=float32,
+        certain=weighing.n_rows / count if kind == UNKNOWN else 1.0,
     )
-    surveys = rows.fold(job, operator.add)
-    survey = reduce(partial(_merge, families), surveys) or _Survey(Weighing(), 0.0, False, ())
-    count, weight = survey.weighing.observations(weight_kind), survey.weighing.weight
-    sizes = tuple(part.weighing.n_rows if part else 0 for part in surveys)
-    rows = Rows(
-        batches,
-        sizes,
-        weight,
-        count,
-        survey.constant / weight,
-        survey.float32,
-        data.n_threads,
-        meter,
+    return Surveyed(
+        data, chunks, rows, families, facts, weighing, kind if weighing.weighted else None
     )
+
+
+@contextmanager
+def _naming_the_cell(surveyed: Surveyed) -> Iterator[None]:
+    try:
+        yield
+    except OutOfRange:
+        check = surveyed.data.encoder(surveyed.families).check_range
+        surveyed.chunks.fold(lambda items, _: [check(chunk) for chunk in items], operator.add)
+        raise
+
+
+def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | None) -> Prepared:
+    """Draw a sample, and calibrate the families. Without `rng` there will be no search, so the
+    sample is small."""
+    _, _, rows, families, facts, *weights = surveyed
+    row_bytes = _row_bytes(families)
     sample = _draw(rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng)
     wide = row_bytes > 512 and getattr(families[0], "prior", None) is None  # sorting would be slow
     head = sample.pick(slice(max(256, _WINDOW_BYTES // row_bytes) if wide else _CALIBRATION_ROWS))
-    try:
+    with _naming_the_cell(surveyed):
         families = tuple(
-            family.calibrated(facts, rows.size, part, head.row_weights())
-            for family, facts, part in zip(families, survey.parts, head.parts)
+            family.calibrated(own, rows.size, part, head.row_weights())
+            for family, own, part in zip(families, facts, head.parts)
         )
-    except OutOfRange:
-        chunks.fold(lambda items, _: [encoder.check_range(chunk) for chunk in items], operator.add)
-        raise
-    prepared = _rearranged(Prepared(rows, families, sample, survey.weighing), n_components, rng)
-    in_place = prepared.rows is rows and _rereadable(data, families) and data.table.in_memory
+    prepared = _rearranged(Prepared(rows, families, sample, *weights), n_components, rng)  # type: ignore[arg-type]
+    in_place = prepared.rows is rows and _in_place(surveyed)
     return prepared._replace(rows=_held(prepared.rows, families, in_place))
+
+
+def adapt(surveyed: Surveyed) -> tuple[tuple[Family, ...], Rows]:
+    """Make families that have already been fitted ready for one more batch of a stream."""
+    rows = _held(surveyed.rows, surveyed.families, _in_place(surveyed))
+    small = rows.held is not None and rows.size <= _CALIBRATION_ROWS
+    sample = rows.held if rows.held and small else _draw(rows, 0, 1, None)
+    with _naming_the_cell(surveyed):
+        groups = zip(surveyed.families, surveyed.facts, sample.parts)
+        return tuple(family.adapted(own, part, sample) for family, own, part in groups), rows
+
+
+def _in_place(surveyed: Surveyed) -> bool:
+    """Whether the rows are the user's own array, and no others."""
+    table, whole = surveyed.data.table, _rereadable(surveyed.data, surveyed.families)
+    return whole and table.in_memory and surveyed.rows.size == getattr(table, "n_rows", None)
 
 
 def _held(rows: Rows, families: tuple[Family, ...], in_place: bool) -> Rows:
@@ -229,7 +229,7 @@ def _sizes(batches: Iterable[Batch], partition: int) -> tuple[int, ...]:
 
 def _rearranged(prepared: Prepared, n_components: int, rng: np.random.Generator | None) -> Prepared:
     """Sort or collapse the rows, for as long as a family finds that it pays."""
-    rows, families, sample, weighing = prepared
+    rows, families, sample, *_ = prepared
     change = families[0].rearranger(sample, rows.size)
     if change is None:
         return prepared
@@ -239,6 +239,6 @@ def _rearranged(prepared: Prepared, n_components: int, rng: np.random.Generator 
         return prepared._replace(rows=replace(rows, stream=stream))
     fewer = replace(rows, stream=stream)
     fewer = replace(fewer, sizes=fewer.fold(_sizes, operator.add))
-    prepared = Prepared(fewer, families, _draw(fewer, sample.size, n_components, rng), weighing)
+    prepared = prepared._replace(rows=fewer, sample=_draw(fewer, sample.size, n_components, rng))
     again = fewer.size < rows.size / 2 and rows.size > window
     return _rearranged(prepared, n_components, rng) if again else prepared

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -42,10 +42,16 @@ class Rows:
     meter: Meter = field(default_factory=Meter)
     journal: Any = None
     held: Batch | None = None  # all the rows, if they are one batch that stays in memory
+    certain: float = 1.0  # the share of `count` that holds whatever kind the weights are of
 
     @property
     def size(self) -> int:
         return sum(self.sizes)
+
+    @property
+    def least_count(self) -> float:
+        """The fewest observations that the rows may stand for, by which to judge a component."""
+        return self.count * self.certain
 
     def fold(self, job: Callable[[Iterable[Batch], int], T], merge: Callable[[T, T], T]) -> T:
         self.meter.passes += 1
@@ -63,19 +69,27 @@ class Rows:
         ranks[order] = np.arange(len(order))
         return concatenate(self.fold(job, operator.add)).pick(ranks)
 
-    def holding(self, batch: Batch) -> Rows:
+    def described(self) -> Rows:
+        """The totals without the rows, to send to where a partition is summed on one thread."""
+        nothing = Stream[Batch](tuple, self.stream.budget)
+        return replace(self, stream=nothing, n_threads=1, meter=Meter(), journal=None, held=None)
+
+    def part(self, batches: Sequence[Batch]) -> Rows:
         """Rows in memory, each of which stands for as much as it does here."""
-        weight = batch.size if batch.weights is None else float(batch.weights.sum())
+        weight = sum(b.size if b.weights is None else float(b.weights.sum()) for b in batches)
         return replace(
             self,
-            stream=Stream(lambda: (batch,), self.stream.budget),
-            sizes=(batch.size,),
+            stream=Stream(lambda: batches, self.stream.budget),
+            sizes=(sum(batch.size for batch in batches),),
             weight=weight,
             count=weight / self.weight * self.count,
             meter=Meter(),
             journal=None,
-            held=batch,
+            held=batches[0] if len(batches) == 1 else None,
         )
+
+    def holding(self, batch: Batch) -> Rows:
+        return self.part([batch])
 
 
 def _take(positions: Array, starts: Array, batches: Iterable[Batch], partition: int) -> list[Batch]:

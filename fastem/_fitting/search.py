@@ -99,7 +99,7 @@ class Search:
         for _ in range(4):
             best, before = take(pool.params, slice(1)), pool.objective[0]
             (collapsed,), (weights,) = (
-                self.model.collapsed(best, self.sample.rows.count),
+                self.model.collapsed(best, self.sample.rows.least_count),
                 best.weights,
             )
             frail = weights <= 3 * weights.max(where=collapsed, initial=0)
@@ -165,7 +165,7 @@ class Search:
     def _climb(self, run: Accelerated, among: Array | None = None) -> Array:
         """Run until every model stops. Returns them, or those that are `among`, best first."""
         run_em(run.rows, [run])
-        order = ranking(run.model, run.kept, run.objective, run.rows.count)
+        order = ranking(run.model, run.kept, run.objective, run.rows.least_count)
         return order if among is None else order[np.sort(order.argsort()[among])]
 
     def _finish(self, run: Accelerated, order: Array) -> Fits:
@@ -174,7 +174,7 @@ class Search:
         return fits._replace(objective=_finite(fits.objective))
 
     def _best(self, pool: Fits) -> Fits:
-        order = ranking(self.model, pool.params, pool.objective, self.sample.rows.count)
+        order = ranking(self.model, pool.params, pool.objective, self.sample.rows.least_count)
         objective = pool.objective[order]
         distinct = order[1:][np.abs(objective[1:] - objective[:-1]) > self._tie]
         return take(pool, np.array([order[0], *distinct[: _POOL - 1]]))

@@ -18,11 +18,11 @@ from scipy.sparse import csr_array
 from fastem._families.gaussian.floors import LARGEST
 from fastem._fitting.encoding import Encoder, Input
 from fastem._fitting.prediction import Predictor, Wanted
-from fastem._fitting.preparation import Weighing
 from fastem._fitting.rows import power_of_two
-from fastem._inference.blas import WIDE, blas_threads
+from fastem._fitting.weighing import Weighing
 from fastem._inference.scores import Scores
 from fastem._inference.sparse_scores import SparseScores, is_sparse, joined
+from fastem._kernels.runtime.blas import WIDE, blas_threads
 from fastem._sources import Budget, Chunk
 from fastem._sources.batch import Batch, in_multiples
 from fastem._types import Array
@@ -95,10 +95,13 @@ def _merge(a: Sums | None, b: Sums | None) -> Sums | None:
 def _sum_block(predictor: Predictor, at: Coordinates, squares: bool, batch: Batch) -> Sums:
     if getattr(batch.parts[0], "dtype", None) == np.float32:
         batch = batch._replace(parts=(batch.parts[0].astype(np.float64), *batch.parts[1:]))
-    weighing = Weighing.of(batch.size, batch.weights)
+    weighing = Weighing.of(batch.size, batch.weights, batch.labels)
     weights = batch.row_weights() / weighing.weight
     posterior = np.ascontiguousarray(predictor(batch, Wanted(posterior=True), 1).posterior.T)
     posterior[posterior < 1e-120] = 0  # its products would be subnormal, and very slow
+    if batch.labels is not None:
+        known = batch.labels >= 0
+        posterior[:, known] = np.arange(at.k)[:, None] == batch.labels[known]
     add_up = _sum_sparse if is_sparse(at.families[0], batch) else _sum_dense
     return Sums(weighing, *add_up(at, batch, posterior, weights, squares))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastem._fitting.encoding import Encoder, Input
 from fastem._fitting.prediction import Predictor, Wanted
-from fastem._fitting.preparation import Weighing
+from fastem._fitting.weighing import Weighing
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch, in_multiples
 
@@ -64,7 +64,7 @@ def _add_scores(
     return total, weighing
 
 
-def total_scores(predictor: Predictor, data: Input, weight_kind: str, hard: bool) -> Totals:
+def mean_score(predictor: Predictor, data: Input, hard: bool) -> tuple[float, Weighing]:
     """If `hard`, each row counts only in its likeliest component."""
     families = predictor.model.families
     chunks, wanted = data.chunks(families), Wanted(labels=hard, scores=not hard)
@@ -76,5 +76,5 @@ def total_scores(predictor: Predictor, data: Input, weight_kind: str, hard: bool
         chunks.threads(data.n_threads),
     )
     total, weighing = chunks.fold(job, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
-    count = weighing.observations(weight_kind)
-    return Totals(total / weighing.weight, count, predictor.model.n_parameters)
+    weighing.check()
+    return total / weighing.weight, weighing

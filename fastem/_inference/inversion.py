@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._inference.blas import patiently
+from fastem._kernels.runtime.blas import patiently
 from fastem._types import Array
 
 _NOTHING = 1e-10

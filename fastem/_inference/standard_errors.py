@@ -12,16 +12,16 @@ from fastem._families.family import Family
 from fastem._families.gaussian import STRUCTURES, GaussianFamily
 from fastem._fitting.encoding import Input
 from fastem._fitting.prediction import Predictor
-from fastem._fitting.preparation import prepare
+from fastem._fitting.preparation import find_levels, prepare, survey
 from fastem._fitting.rows import Meter
 from fastem._inference import scores
 from fastem._inference.accumulation import Coordinates, accumulate
-from fastem._inference.blas import blas_threads, patiently
 from fastem._inference.gaussian_scores import DiagonalScores, FullScores
 from fastem._inference.information import Information
 from fastem._inference.inversion import Inverse
 from fastem._inference.scores import Readout, Scores
 from fastem._inference.table_scores import TableScores
+from fastem._kernels.runtime.blas import blas_threads, patiently
 from fastem._types import Array
 
 METHODS = ("sandwich", "hessian", "opg")
@@ -43,6 +43,7 @@ class Errors(NamedTuple):
 class Uncertainty(NamedTuple):
     groups: list[Errors]
     shortfall: float  # how far the log-likelihood is below its maximum, or 0 if that is negligible
+    n_labelled: int
 
 
 def check_supported(predictor: Predictor) -> None:
@@ -65,7 +66,8 @@ def _with_priors(predictor: Predictor, data: Input, weight_kind: str) -> tuple[F
     families, k = predictor.model.families, predictor.model.n_components
     if all(getattr(family, "prior", None) in (None, False) for family in families):
         return families
-    learnt = prepare(data, families, k, weight_kind, None, Meter()).families
+    found = find_levels(data.chunks(families), families, Meter())
+    learnt = prepare(survey(data, *found, k, weight_kind, Meter()), k, None).families
     return tuple(
         new if isinstance(old, GaussianFamily) else replace(old, marginal=new.marginal)  # type: ignore[call-arg, attr-defined]
         for old, new in zip(families, learnt)
@@ -127,10 +129,11 @@ def standard_errors(
     at = Coordinates([_scores(*p, degenerate) for p in zip(families, parts)], model.n_components)
     squares = method == "sandwich" and data.weights is not None and weight_kind != "frequency"
     sums = accumulate(predictor, at, data, squares)
-    count = sums.weighing.observations(weight_kind)
+    count = sums.weighing.sample_size(weight_kind, "A standard error")
     with blas_threads(data.n_threads, at.size):
         information = Information(at, sums, count, None if model.fixed_weights else weights[0])
         inverse = information.inverse(method, sums.weighing.kind(weight_kind) == "sampling")
         readouts = _readouts(information, weights[0], model.fixed_weights)
         groups = [_errors(information, inverse, *readout) for readout in readouts]
-    return Uncertainty(groups, inverse.gain if inverse.gain > max(0.5, _FAR * count) else 0.0)
+    shortfall = inverse.gain if inverse.gain > max(0.5, _FAR * count) else 0.0
+    return Uncertainty(groups, shortfall, sums.weighing.n_labelled)

@@ -52,7 +52,7 @@ STATUS = np.dtype(
     ],
     align=True,
 )
-TOL, MAX_STEPS, ROUNDING = range(3)
+TOL, LAST_TOL, MAX_STEPS, ROUNDING = range(4)
 
 
 class Ascent(NamedTuple):
@@ -132,7 +132,8 @@ def judge(
         s.n_secants, promise = 0, by_em
     s.foreseen = abs(promise) / 2 if s.located else np.inf
     stuck = not s.bold and abs(gain) < limits[ROUNDING] * abs(s.objective)
-    settled = _remaining(s, by_em) < limits[TOL] or stuck
+    tol = limits[TOL if s.n_steps < limits[MAX_STEPS] else LAST_TOL]
+    settled = _remaining(s, by_em) < tol or stuck
     s.converged = accepted[m] and s.n_steps > 0 and settled
     live[m] = not s.converged and s.n_steps < limits[MAX_STEPS] and not math.isnan(s.objective)
     # Where the secants promise no more than EM does, EM's own step is the more exact.

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import platform
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.
 )
 
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
-REGISTERS = 32 if {"+avx512f", "+neon"} & {*_FEATURES} else 16
+_ARM = platform.machine().lower() in ("aarch64", "arm64")  # Apple Silicon reports no features
+REGISTERS = 32 if _ARM or "+avx512f" in _FEATURES else 16
 CACHE_LINE, PAGE = 64, 4096
 _STRIDES = 48
 

@@ -24,6 +24,7 @@ _COMPONENTS, _COLUMNS, _LEVELS, _CORRELATED = 20, 12, 8, 4  # the most that are 
 _WEIGHTS = {
     "frequency": "frequencies: a weight of 3 counts as three rows",
     "sampling": "sampling weights, rescaled to sum to the number of rows",
+    "unknown": "counts or survey weights? Set weight_kind to see the criteria and sizes",
 }
 Row = list[str]
 
@@ -42,9 +43,14 @@ def summary(model: Any) -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def _sample_size(model: Any) -> float | None:
+    size = getattr(model, "n_samples_", math.nan)
+    return None if math.isnan(size) else size
+
+
 def criteria(model: Any) -> dict[str, float]:
     """AIC and BIC on the rows that were fitted, if the model knows its likelihood there."""
-    if not hasattr(model, "log_likelihood_") or not hasattr(model, "n_samples_"):
+    if not hasattr(model, "log_likelihood_") or not _sample_size(model):
         return {}
     totals = Totals(model.log_likelihood_ / model.n_samples_, model.n_samples_, model.n_parameters_)
     return {"aic": totals.aic, "bic": totals.bic}
@@ -53,7 +59,7 @@ def criteria(model: Any) -> dict[str, float]:
 def _title(view: View) -> str:
     model = view.model
     facts = [counted(view.k, "component"), counted(view.n_columns, "column")]
-    if hasattr(model, "n_samples_"):
+    if _sample_size(model):
         facts.append(counted(model.n_samples_, "row"))
     if view.gaussian:
         facts.append(f"{model.covariance_type} covariance")
@@ -65,6 +71,8 @@ def _facts(model: Any) -> Iterator[Row]:
         total = model.log_likelihood_
         yield ["log-likelihood", f"{total:,.3f} ({total / model.n_samples_:,.6f} per row)"]
         yield from ([name.upper(), f"{value:,.3f}"] for name, value in scores.items())
+    elif hasattr(model, "total_weight_"):
+        yield ["log-likelihood", f"{model.log_likelihood_ / model.total_weight_:,.6f} per row"]
     if hasattr(model, "n_parameters_"):
         yield ["parameters", f"{model.n_parameters_:,}"]
     if math.isfinite(getattr(model, "g_squared_", math.nan)):
@@ -95,7 +103,7 @@ def _estimates(view: View, shown: Array) -> Iterator[Row]:
     weights = view.weights[shown]
     yield ["component", "", *map(str, shown)]
     yield ["weight", "", *(f"{w:.4f}" if w >= 5e-5 or not w else f"{w:.0e}" for w in weights)]
-    if n := getattr(view.model, "n_samples_", None):
+    if n := _sample_size(view.model):
         yield ["size", "", *(f"{size:,.1f}" for size in weights * n)]
     if view.gaussian:
         yield from _gaussian_rows(view, shown)
@@ -167,7 +175,9 @@ def _cautions(view: View) -> Iterator[str]:
             f"Degenerate: {_components(degenerate)}. A variance is held at a floor, because the "
             "rows share a value or lie in a plane."
         )
-    if np.any(empty := view.weights * getattr(model, "n_samples_", 1e12) < 0.5):
+    if np.any(
+        empty := view.weights * (_sample_size(model) or getattr(model, "total_weight_", 1e12)) < 0.5
+    ):
         yield f"Empty: {_components(empty)}, with less than half a row. Try fewer components."
     if not getattr(model, "identified_", True):
         yield "Not identified: other parameters fit exactly as well. Use fewer classes."

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.utils import key_split
 
 from fastem._sources.budget import Budget
 from fastem._sources.memory import MemoryTable, to_block
@@ -43,7 +44,7 @@ def _task(function: Callable[..., Any], index: int | None, *arguments: Any) -> A
 
 
 def _compute(*tasks: Any) -> Any:
-    """The user's own graph may run in this thread, and must not inherit a fit's strict errors."""
+    """The user's own graph may run in this thread, and must not inherit a fit's silence."""
     with np.errstate(all="warn", under="ignore"):
         return dask.compute(*tasks)
 
@@ -143,48 +144,83 @@ class DaskTable(Table):
     def numeric(self, column: int) -> bool:
         return self._example.numeric(column)
 
-    @cached_property
-    def _parts(self) -> list[Any]:
-        return list(
-            np.ravel(self._collection.to_delayed())
-            if self._is_array
-            else self._collection.to_delayed()
-        )
-
-    @property
-    def _is_array(self) -> bool:
-        return isinstance(self._collection, da.Array)
-
-    @cached_property
-    def _lengths(self) -> tuple[int, ...]:
-        return _compute(*(dask.delayed(len)(part) for part in self._parts))
-
-    def _aligned(self, values: Any, argument: str) -> list[Any]:
-        """A column's position, or one value for each row, cut as the partitions are."""
-        if values is None or isinstance(values, Integral):
-            return [values] * len(self._parts)
-        values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
-        values = (
-            values.compute_chunk_sizes()
-            if isinstance(values, da.Array)
-            else da.from_array(np.asarray(values))
-        )
-        if values.shape != (sum(self._lengths),):
-            raise ValueError(
-                f"{argument} has shape {values.shape}, but there are {sum(self._lengths):,} rows. "
-                "Give one value per row."
-            )
-        return list(values.rechunk((self._lengths,)).to_delayed())
-
     def partitions(self, request: Request, budget: Budget) -> Stream[Chunk]:
-        extras = (
-            self._aligned(request.weights, "sample_weight"),
-            self._aligned(request.labels, "labels"),
-        )
-        parts = [list(group) for group in zip(self._parts, *extras)]
-        sizes = self._collection.chunks[0] if self._is_array else [np.nan] * len(parts)
+        rows, given = self._collection, {"sample_weight": request.weights, "labels": request.labels}
+        for argument, values in given.items():
+            if _cut_alike(rows, values):
+                rows, given[argument] = _joined(rows, values, argument), len(rows.columns)
+        parts = _parts(rows)
+        extras = [_aligned(parts, values, argument) for argument, values in given.items()]
+        sizes = rows.chunks[0] if isinstance(rows, da.Array) else [np.nan] * len(parts)
         read = partial(_read, request._replace(weights=None, labels=None), 1 << 26)
-        return DaskStream(parts, read, budget, sizes)
+        return DaskStream([list(group) for group in zip(parts, *extras)], read, budget, sizes)
+
+
+def _parts(collection: Any) -> list[Any]:
+    parts = collection.to_delayed()
+    return list(parts.ravel() if isinstance(collection, da.Array) else parts)
+
+
+def _lengths(parts: list[Any]) -> tuple[int, ...]:
+    return _compute(*(dask.delayed(len)(part) for part in parts))
+
+
+def _shuffles(parts: list[Any]) -> set[str]:
+    """Those behind these partitions that leave rows in another order each time that they run."""
+    return {str(key) for key in parts[0].__dask_graph__() if key_split(key) == "barrier"}
+
+
+def _out_of_step(argument: str) -> ValueError:
+    return ValueError(
+        f"{argument} cannot be matched to the rows, because a Dask shuffle orders them differently "
+        "each time that it runs. Make it a column of the data frame and pass the column's name, "
+        "or call persist() on the frame before taking anything from it."
+    )
+
+
+def _cut_alike(rows: Any, values: Any) -> bool:
+    """Whether these are a Dask frame and series whose partitions have the same lengths."""
+    if not (hasattr(rows, "to_dask_array") and hasattr(values, "to_dask_array")):
+        return False
+    return values.ndim == 1 and _lengths(_parts(rows)) == _lengths(_parts(values))
+
+
+def _with_column(frame: Any, values: Any, name: str) -> Any:
+    return frame.assign(**{name: values.array})  # by position, whatever the two indexes are
+
+
+def _joined(frame: Any, series: Any, argument: str) -> Any:
+    """One expression for both, since apart each would be optimised into a shuffle of its own."""
+    name = argument
+    while name in frame.columns:
+        name += "_"
+    meta = _with_column(frame._meta, series._meta, name)
+    joined = frame.map_partitions(_with_column, series, name, meta=meta, align_dataframes=False)
+    if len({len(_shuffles(_parts(each))) for each in (frame, series, joined)}) > 1:
+        raise _out_of_step(argument)
+    return joined
+
+
+def _aligned(parts: list[Any], values: Any, argument: str) -> list[Any]:
+    """A column's position, or one value for each row, cut as the partitions are."""
+    if values is None or isinstance(values, Integral):
+        return [values] * len(parts)
+    values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
+    values = (
+        values.copy().compute_chunk_sizes()
+        if isinstance(values, da.Array)
+        else da.from_array(np.asarray(values))
+    )
+    lengths = _lengths(parts)
+    if values.shape != (sum(lengths),):
+        raise ValueError(
+            f"{argument} has shape {values.shape}, but there are {sum(lengths):,} rows. "
+            "Give one value per row."
+        )
+    aligned = _parts(values.rechunk((lengths,)))
+    if _shuffles(aligned) != _shuffles(parts):
+        raise _out_of_step(argument)
+    return aligned
 
 
 @dataclass

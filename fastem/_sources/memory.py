@@ -50,7 +50,7 @@ class ChunkedTable(BlockTable):
     """The chunks that a function yields. The first call is shared by opening and reading."""
 
     def __init__(self, function: Callable[[], Iterable[Data]], once: bool = False) -> None:
-        self._function, self._once = function, once
+        self._function, self.once = function, once
         self._errors: Any = np.geterr()
         blocks = self._call()
         first = next(blocks, None)
@@ -80,7 +80,7 @@ class ChunkedTable(BlockTable):
 
     def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
         blocks, self._started = self._started, None
-        if blocks is None and self._once:
+        if blocks is None and self.once:
             raise ValueError(ONE_SHOT)
         start = 0
         for block in blocks or self._call():

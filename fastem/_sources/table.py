@@ -78,6 +78,8 @@ class Table(ABC):
     n_columns: int
     in_memory: bool = False
     """Whether all the rows are one object in memory."""
+    once: bool = False
+    """Whether the rows come from an iterator, which can be read only once."""
     direct: bool = False
     """Whether reading `numbers` again costs no more than reading a kept copy of them."""
     paths: tuple[Path, ...] = ()

@@ -198,3 +198,17 @@ def test_fitting_leaves_its_inputs_alone(family):
     for value in parameters(model).values():
         (value[0] if isinstance(value, list) else value)[:] = 0
     assert bits([case.X, w, model.get_params()]) == before
+
+
+def test_few_rows_suffice_when_only_the_weights_are_free():
+    start = {"means_init": [[0.0], [9], [20], [30]], "precisions_init": np.ones((4, 1, 1))}
+    model = GaussianMixture(4, fixed=["means", "covariances"], **start).fit([[0.0], [0.1], [9]])
+    assert model.weights_ == approx([2 / 3, 1 / 3, 0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES])
+@pytest.mark.parametrize("prior", ["nonsense", {"nonsense": 1}, 3], ids=repr)
+def test_every_class_refuses_a_bad_prior(family, prior):
+    case = problem(family)
+    with pytest.raises(ValueError, match="prior must be"):
+        case.unstarted(prior=prior).fit(case.X)

@@ -82,3 +82,39 @@ def test_only_some_chunks_have_weights():
     model = GaussianMixture(1).partial_fit([[0.0], [4.0]])
     model.partial_fit([[0.0], [4.0]], sample_weight=[5, 1])
     assert (model.means_.item(), model.covariances_.item()) == pytest.approx((1, 3))
+
+
+@pytest.mark.parametrize("form", ["array", "file", "function"])
+@pytest.mark.parametrize("n_earlier", [0, 300, 40_000])
+def test_the_order_of_one_call_does_not_matter(form, n_earlier, tmp_path):
+    ordered = X[n_earlier:][LABELS[n_earlier:].argsort()]
+    np.save(tmp_path / "rows.npy", ordered)
+    forms = {"file": tmp_path / "rows.npy", "function": lambda: np.array_split(ordered, 20)}
+    models = [GaussianMixture(3, random_state=0) for _ in range(2)]
+    for model, rest in zip(models, (forms.get(form, ordered), X[n_earlier:])):
+        for rows in [X[:n_earlier], rest][not n_earlier :]:
+            model.partial_fit(rows)
+        assert model.weights_ == pytest.approx([1 / 3] * 3, abs=0.01)
+    assert models[0].score(X) == pytest.approx(models[1].score(X), abs=1e-5)
+
+
+@pytest.mark.parametrize("n_earlier", [300, 40_000])
+def test_goes_on_from_edited_attributes(n_earlier):
+    model = GaussianMixture(3, random_state=0).partial_fit(X[:n_earlier])
+    model.means_ += 100
+    assert model.partial_fit(X[:1000] + 100).means_.min() > 99
+
+
+@pytest.mark.parametrize("begin", ["fit", "partial_fit"])
+def test_arguments_set_after_predicting_count(begin):
+    rows = np.array([[0]] * 9 + [[1]])
+    model = getattr(CategoricalMixture(), begin)(rows)
+    model.predict(rows)
+    model.set_params(alpha=50).partial_fit(rows)
+    assert model.probabilities_[0][0] == pytest.approx([68 / 120, 52 / 120])
+
+
+def test_a_pickle_holds_no_rows():
+    for fitted in GaussianMixture(3).partial_fit(X[:2000]), fastem.GaussianStats().update(X[:2000]):
+        saved = pickle.dumps(fitted)
+        assert not [value for value in X[:2000, 0] if value.tobytes() in saved]

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastem import GaussianMixture
+from fastem import DegenerateFitWarning, GaussianMixture, load
 from tests.support import COVARIANCE_TYPES, ONE_OF_EACH, assert_close, bits, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -103,3 +103,50 @@ def test_running_out_of_iterations_warns(algorithm):
         model = case.started(algorithm=algorithm, max_iter=2).fit(case.X)
     assert (model.converged_, model.n_iter_) == (False, 2)
     assert model.log_likelihood_ == pytest.approx(model.score(case.X) * len(case.X), rel=1e-12)
+
+
+def test_subclasses_may_override_fit_and_the_constructor(tmp_path):
+    class Centred(GaussianMixture):
+        def __init__(self, n_groups=2):
+            super().__init__(n_groups, random_state=0)
+            self.n_groups = n_groups
+
+        def fit(self, X, y=None):
+            self.centre_ = np.mean(X)
+            self.labels_ = self.fit_predict(X - self.centre_)
+            return self
+
+    model = Centred().fit(np.array([[-1.0], [0], [1], [19], [21]]))
+    assert (model.centre_, model.labels_.tolist()) == (8, [0, 0, 0, 1, 1])
+    model.save(tmp_path / "model.npz")
+    assert_allclose(load(tmp_path / "model.npz").means_, [[-8], [12]])
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+@pytest.mark.parametrize("given", ["covariances_", "precisions_cholesky_"])
+def test_parameters_set_by_hand_need_one_form_of_the_spread(covariance_type, given):
+    case = problem(covariance_type)
+    whole, by_hand = case.started(max_iter=0).fit(case.X), case.unstarted()
+    for name in "weights_", "means_", given:
+        setattr(by_hand, name, getattr(whole, name).tolist())
+    assert_allclose(by_hand.sample(50, 0)[0], whole.sample(50, 0)[0])
+    assert_allclose(by_hand.score_samples(case.X), whole.score_samples(case.X))
+
+
+@pytest.mark.parametrize("family", ["full", "diag", "mixed"])
+def test_a_loop_of_single_iterations_converges(family):
+    case = problem(family)
+    model = case.started(max_iter=1, tol=1e-7, warm_start=True)
+    scores = [model.fit(case.X).lower_bound_]
+    while not model.converged_ and len(scores) < 150:
+        scores.append(model.fit(case.X).lower_bound_)
+    assert model.converged_
+    assert np.diff(scores).min() > -1e-14
+    assert model.set_params(max_iter=1000, tol=1e-12).fit(case.X).lower_bound_ - scores[-1] < 1e-7
+
+
+def test_a_component_that_a_warm_start_leaves_empty_is_reported():
+    X = np.random.default_rng(0).normal(np.repeat([0, 100], [200, 100])[:, None])
+    model = GaussianMixture(2, warm_start=True, random_state=0).fit(X)
+    with pytest.warns(DegenerateFitWarning, match="Empty component 1"):
+        model.fit(X[:200])

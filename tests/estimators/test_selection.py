@@ -1,10 +1,13 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
 
 import fastem
 from fastem import CategoricalMixture, GaussianMixture
+from fastem._families.model import Model
+from fastem._fitting.em import Run
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 2)) @ [[1, 0.8], [0, 0.6]] + 6 * RNG.integers(3, size=(3000, 1)) * [
@@ -82,3 +85,36 @@ def test_chooses_the_published_number_of_latent_classes(shared):
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         fastem.select(GaussianMixture(), X, **arguments)
+
+
+def test_a_choice_at_the_edge_is_reported():
+    for tried, edge in ([1, 2], "largest"), ([4, 5], "smallest"):
+        with pytest.warns(UserWarning, match=f"n_components.*{edge}"):
+            fastem.select(GaussianMixture(random_state=0), X, n_components=tried)
+    with warnings.catch_warnings(action="error"):
+        fastem.select(GaussianMixture(random_state=0), X, n_components=[2, 3, 4])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_loser_goes_on_if_its_leader_collapses(monkeypatch):
+    """The tied model leads by far, and is made to collapse once the loser has stopped."""
+    rows = np.random.default_rng(0).normal(size=(20_000, 2)) @ [[1, 0.99], [0, 0.1]]
+    model = GaussianMixture(n_init=1, random_state=0, tol=1e-9)
+    choices = {"n_components": 5, "covariance_type": ["diag", "tied"]}
+    alone = fastem.select(model, rows, "icl", **choices).table_
+    best = next(row["log_likelihood"] for row in alone if row["covariance_type"] == "diag")
+    advance, stopped = Run.advance, []
+
+    def noting(run):
+        advance(run)
+        if run.done and run.model.families[0].structure.diagonal:
+            stopped.append(run.objective.max() * len(rows))
+
+    def collapsed(model, params, n_rows):
+        return np.full(params.weights.shape, model.families[0].structure.pooled and bool(stopped))
+
+    monkeypatch.setattr(Run, "advance", noting)
+    monkeypatch.setattr(Model, "collapsed", collapsed)
+    chosen = fastem.select(model, rows, **choices).best_
+    assert stopped[0] < best - 1
+    assert chosen.log_likelihood_ == pytest.approx(best, abs=1e-3)

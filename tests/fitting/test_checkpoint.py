@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ def test_other_files_in_the_folder_survive(tmp_path):
 def upgrade(monkeypatch):
     def install(identity):
         for module in (checkpoint, handover):
-            monkeypatch.setattr(module, "code_identity", lambda: identity)
+            monkeypatch.setattr(module, "CODE_IDENTITY", identity)
 
     return install
 
@@ -196,3 +197,28 @@ def test_a_released_checkpoint_is_resumed(which, tmp_path, after_passes):
     assert len(history) == released.MAX_ITER
     assert np.diff(history).min() > 0
     assert next(passes) == n - released.DONE
+    assert len(list(folder.glob("*/*.progress"))) == 1  # the other model's
+
+
+@pytest.mark.parametrize("seeds", [(None, None), (0, 0), (0, 1)], ids=str)
+def test_another_run_leaves_our_state_alone(seeds, tmp_path, after_passes):
+    case = problem("full", 3000)
+    settings = {"algorithm": "em", "n_init": 1, "tol": 0, "max_iter": 50, "checkpoint": tmp_path}
+    ours, other = (case.unstarted(random_state=seed, **settings) for seed in seeds)
+    after_passes(40, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ours.fit(case.X)
+    saved = sorted(tmp_path.rglob("*"))
+    other.fit(case.X[1:] if seeds[0] == seeds[1] else case.X)
+    assert sorted(tmp_path.rglob("*")) == saved
+    passes = after_passes(0, None)
+    assert ours.fit(case.X).n_iter_ == 50
+    assert next(passes) < 35
+
+
+def test_identical_runs_can_share_a_folder(tmp_path):
+    case = problem("full")
+    with ThreadPoolExecutor(3) as pool:
+        fits = list(pool.map(lambda _: case.stepped(4, checkpoint=tmp_path).fit(case.X), range(40)))
+    assert [bits(fit) for fit in fits] == [bits(case.stepped(4).fit(case.X))] * 40
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 """Dask collections, on a real cluster of processes and on the local schedulers."""
 
 import os
+import platform
 import signal
 
 import dask
@@ -15,7 +16,7 @@ from sklearn.base import clone
 
 import fastem
 from fastem._fitting.em import Run
-from tests.support import ONE_OF_EACH, assert_close, problem
+from tests.support import ONE_OF_EACH, assert_close, problem, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 N = 9001
@@ -125,3 +126,63 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
     with dask.config.set(scheduler=client):
         assert_close(case.stepped(5).fit(partitioned(case.X)), local, 1e-9)
     assert killed
+
+
+OTHER_PROCESSOR = """
+    import distributed, dask.array as da
+    from tests.support import assert_close, problem
+
+    older = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse,+sse2"}
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=1, threads_per_worker=1, env=older, **local) as client:
+        processor = client.submit(lambda: __import__("os").environ["NUMBA_CPU_NAME"]).result()
+        for family in "tied", "mixed":
+            case = problem(family, 3000, d=5, k=5)
+            there = case.stepped(2).fit(da.from_array(case.X, (1000, -1)))
+            assert_close(there, case.stepped(2).fit(case.X), 1e-9)
+    print(processor)
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs SSE")
+def test_workers_with_another_kind_of_processor():
+    assert run_python(OTHER_PROCESSOR)[0].strip() == "x86-64"
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(1e9, "f8"), (1e4, "f4")])
+@pytest.mark.parametrize("family", ["full", "tied", "diag"])
+def test_a_pass_that_rounding_spoils_is_repeated(family, offset, dtype):
+    case = problem(family, 17_000, k=1)
+    X = (case.X + offset).astype(dtype)
+    assert_close(case.stepped(1).fit(da.from_array(X, (5000, -1))), case.stepped(1).fit(X), 1e-9)
+
+
+SHUFFLES = {
+    "set_index": lambda frame: frame.set_index("key"),
+    "sort_values": lambda frame: frame.sort_values("key"),
+    "merge": lambda frame: frame.merge(dd.from_dict({"key": range(50)}, 7), on="key"),
+}
+
+
+def keyed_rows():
+    rng, late = np.random.default_rng(0), np.arange(4000) // 2000
+    columns = {"key": rng.integers(50, size=4000), "x": rng.normal(late), "w": 1 + 8 * late}
+    return pd.DataFrame(columns | {"group": late})
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_series_stay_with_their_rows_through_a_shuffle(scheduler, shuffle):
+    table = keyed_rows()
+    frame = SHUFFLES[shuffle](dd.from_pandas(table, npartitions=8))
+    model = fastem.GaussianMixture(2, max_iter=2)
+    model.fit(frame[["x"]], sample_weight=frame["w"], labels=frame["group"])
+    assert_allclose(model.weights_, [0.1, 0.9])
+    assert_allclose(model.means_[:, 0], table.groupby("group")["x"].mean())
+
+
+def test_weights_that_cannot_follow_a_shuffle_are_refused():
+    frame = dd.from_pandas(keyed_rows(), npartitions=8).set_index("key")
+    array = frame[["x"]].to_dask_array()
+    for rows, weights in (frame[["x"]], np.ones(4000)), (array, frame["w"]):
+        with pytest.raises(ValueError, match=r"shuffle.*column's name"):
+            fastem.GaussianMixture().fit(rows, sample_weight=weights)

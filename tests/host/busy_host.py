@@ -30,7 +30,7 @@ def fit(_=None):
 
 def host_state():
     return {
-        "blas threads": [p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"],
+        "thread pools": [(pool["user_api"], pool["num_threads"]) for pool in threadpool_info()],
         "numba settings": [numba.config.NUMBA_NUM_THREADS, numba.config.THREADING_LAYER],
         "start method": multiprocessing.get_start_method(allow_none=True),
         "warning filters": repr(warnings.filters),
@@ -38,7 +38,7 @@ def host_state():
         "floating point": [np.geterr(), 5e-324 * len("1")],
         "signal handler": repr(signal.getsignal(signal.SIGINT)),
         "environment": dict(os.environ),
-        "python threads": threading.active_count(),
+        "python threads": [t.name for t in threading.enumerate() if t.name != "fastem"],
     }
 
 

@@ -134,3 +134,18 @@ def test_after_the_compile_command_nothing_compiles(tmp_path):
     command = "import sys; from fastem._cli import main; sys.argv[1:] = ['compile']; main()"
     assert "compiling" in run_python(command, NUMBA_CACHE_DIR=tmp_path)[1]
     assert "compiling" not in run_python(program, NUMBA_CACHE_DIR=tmp_path)[1]
+
+
+def test_an_upgrade_after_import_leaves_no_old_code_under_the_new_name(install, tmp_path):
+    upgrading = """
+        import pathlib
+        import numpy as np
+        from fastem._kernels.gaussian import linalg
+
+        source = pathlib.Path(linalg.__file__)
+        source.write_text(source.read_text().replace("= work[j, d + i]", "= 2 * work[j, d + i]"))
+        linalg.precision_factors(np.eye(2))
+    """
+    places = {"cwd": install.parent, "NUMBA_CACHE_DIR": tmp_path / "cache"}
+    run_python(upgrading, **places)
+    assert outcome(SMALL, **places)["factor"] == [[1, -1], [0, 2]]

@@ -328,3 +328,46 @@ def test_a_saddle_point_has_no_errors():
     model = gaussian(X, means_init=X.mean() + np.array([[-0.1], [0.1]]), **starts, max_iter=0)
     found = set(reasons(model, X).values())
     assert "not at a maximum" in found and None not in found
+
+
+@pytest.mark.parametrize("method", ["sandwich", "hessian", "opg"])
+def test_known_labels_make_the_errors_those_of_separate_groups(method, tmp_path):
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=20_000)
+    table = pd.DataFrame({"x": rng.normal(1.5 * group), "group": group})
+    fastem.GaussianMixture(2).fit(table, labels="group").save(tmp_path / "model.npz")
+    model, by_group = fastem.load(tmp_path / "model.npz"), table.groupby("group")["x"]
+    errors = model.standard_errors(table, method, labels="group")
+    assert errors["means_"][:, 0] == pytest.approx(by_group.sem(ddof=0).to_numpy(), rel=1e-3)
+    assert errors["weights_"] == pytest.approx([group.std() / 20_000**0.5] * 2, rel=1e-3)
+    for call in model.standard_errors, model.table:
+        for labels in None, np.full(20_000, -1):
+            with pytest.raises(ValueError, match="labels"):
+                call(table, labels=labels)
+
+
+def test_some_known_labels_match_the_curvature_of_their_likelihood():
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=2000)
+    x, labels = rng.normal(1.5 * group), np.where(rng.random(2000) < 0.2, group, -1)
+    held = {"weights_init": [0.5, 0.5], "precisions_init": np.ones((2, 1, 1))}
+    model = fastem.GaussianMixture(2, fixed=["weights", "covariances"], **held)
+    errors = model.fit(x[:, None], labels=labels).standard_errors(
+        x[:, None], "hessian", labels=labels
+    )
+    allowed, step = (labels[:, None] < 0) | (labels[:, None] == [0, 1]), 1e-3 * np.eye(2)
+
+    def f(move):
+        densities = np.exp(-np.square(x[:, None] - model.means_[:, 0] - move) / 2)
+        return np.log((densities * allowed).sum(axis=1)).sum()
+
+    curvature = [[(f(a - b) + f(b - a) - f(a + b) - f(-a - b)) / 4e-6 for a in step] for b in step]
+    expected = np.linalg.inv(curvature).diagonal() ** 0.5
+    assert errors["means_"][:, 0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_there_are_no_errors_after_a_hard_fit():
+    X = np.random.default_rng(0).normal(size=(200, 1))
+    model = fastem.GaussianMixture(2, algorithm="hard").fit(X).set_params(algorithm="auto")
+    with pytest.raises(ValueError, match="hard"):
+        model.standard_errors(X)

@@ -7,6 +7,7 @@ import numpy as np
 from fastem._families.gaussian.floors import LARGEST, SMALLEST_SPREAD, automatic_floors
 from fastem._kernels.gaussian.gaps import pattern_keys
 from fastem._kernels.gaussian.spreads import spreads
+from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._kernels.tile import frozen
 from fastem._sources.batch import Batch
 from fastem._types import Array
@@ -56,7 +57,8 @@ def describe(
     spread = variances * seen * (n / (n - 1))
     if full:
         centred = np.nan_to_num(sample - means) * np.sqrt(weights / weights.sum())[:, None]
-        spread = centred.T @ centred * (n / (n - 1))
+        with one_blas_thread(len(names)):
+            spread = centred.T @ centred * (n / (n - 1))
     variances = np.where(variances > 0, variances, spans**2 / n_rows)  # the sample saw one value
     scales = ranges / 2.56  # 1 for a unit normal
     scales = np.where(scales > spans / LARGEST + SMALLEST_SPREAD, scales, np.sqrt(variances))
@@ -73,11 +75,12 @@ def extended(
     full: bool,
 ) -> Columns:
     """For one more batch of a stream, give floors to the columns that have none yet."""
-    survey = np.where(survey[0] > -survey[1], 0.0, survey)  # a batch may miss a column altogether
+    seen = survey[0] <= -survey[1]  # a batch may miss a column altogether
+    survey = np.where(seen, survey, 0.0)
     new = describe(survey, len(rows), rows, weights, names, full)
     if old is None:
         return new
-    moved = ~old.varying & (np.abs(new.means - old.means) > 0) & ~np.isnan(rows).all(axis=0)
+    moved = ~old.varying & (np.abs(new.means - old.means) > 0) & seen
     step = np.where(new.varying, new.floors, np.square(new.means - old.means) / 1000)
     return old._replace(
         floors=np.where(old.varying, old.floors, step), varying=old.varying | new.varying | moved

@@ -28,8 +28,10 @@ from fastem._families.trees import leading
 from fastem._kernels.gaussian import navigation, single
 from fastem._kernels.gaussian.extremes import extremes
 from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
+from fastem._kernels.gaussian.moments import collect
 from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
 from fastem._kernels.gaussian.sampling import draw_rows
+from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.secants import POSITION
 from fastem._sources import Chunk, Table
@@ -135,19 +137,14 @@ class GaussianFamily(Family):
         return CentredPlan(means, factors, live, form.dtype, self.missing)
 
     def collector(
-        self,
-        plan: Any,
-        params: GaussianParams,
-        sums: Array,
-        at: int,
-        stats: Any,
-        live: Array,
-        n_threads: int,
-    ) -> rounding.Collector:
+        self, plan: Any, params: GaussianParams, sums: Array, at: int, stats: Any, live: Array
+    ) -> Launch:
+        arguments = plan.layout(at), sums, params.means, stats.for_kernels
+        return Launch(collect, arguments, len(live), live=live)
+
+    def rounding_check(self, stats: Any, form: Form, live: Array, n_threads: int) -> rounding.Check:
         floors = self.floors if self.columns else np.zeros(self.d)
-        return rounding.Collector(
-            plan.layout(at), params.means, sums, stats, floors, live, n_threads
-        )
+        return rounding.Check(stats, floors, form.dtype.itemsize, live, n_threads)
 
     def recentre(self, plan: CentredPlan, stats: GaussianMoments) -> None:
         plan.about[:] = stats.mean
@@ -254,5 +251,8 @@ class GaussianFamily(Family):
 
     def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
         means, covariances = params.means[0], params.covariances[0]
-        roots = np.sqrt(covariances) if covariances.ndim == 2 else np.linalg.cholesky(covariances)
+        if covariances.ndim == 2:
+            return draw_rows(means, np.sqrt(covariances), labels, rng)
+        with one_blas_thread(self.d):
+            roots = np.linalg.cholesky(covariances)
         return draw_rows(means, roots, labels, rng)

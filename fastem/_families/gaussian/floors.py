@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastem._families.gaussian.values import square
+from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._types import Array
 
 LEAST_EIGENVALUE = 1e-10
@@ -24,7 +25,8 @@ def automatic_floors(gaps: Array, variances: Array, spans: Array) -> Array:
 def lift_eigenvalues(covariances: Array) -> tuple[Array, Array]:
     """Floor the eigenvalues of each (n, d, d) correlation matrix, and say where that bound."""
     scales = square(np.sqrt(covariances.diagonal(0, 1, 2)), covariances[None])
-    values, vectors = np.linalg.eigh(covariances / scales)
-    lift = np.maximum(LEAST_EIGENVALUE - values, 0)
-    extra = (vectors * lift[:, None]) @ vectors.swapaxes(1, 2)
+    with one_blas_thread(covariances.shape[1]):
+        values, vectors = np.linalg.eigh(covariances / scales)
+        lift = np.maximum(LEAST_EIGENVALUE - values, 0)
+        extra = (vectors * lift[:, None]) @ vectors.swapaxes(1, 2)
     return covariances + (extra + extra.swapaxes(1, 2)) / 2 * scales, lift.any(axis=1)

@@ -20,7 +20,7 @@ def _times(covariances: Array, vectors: Array) -> Array:
     return (
         covariances * vectors
         if covariances.ndim == 3
-        else (covariances @ vectors[..., None])[..., 0]
+        else np.einsum("mkij,mkj->mki", covariances, vectors)
     )
 
 
@@ -51,6 +51,5 @@ def spikes(params: GaussianParams, sizes: Array) -> Array | bool:
     few = sizes < 2 * needed + 6
     if not few.any():
         return False
-    with np.errstate(over="ignore", invalid="ignore"):
-        narrow = mismatch(params.factors, average(params.covariances, sizes)) > _NARROW * d
+    narrow = mismatch(params.factors, average(params.covariances, sizes)) > _NARROW * d
     return few & (params.floored | narrow)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastem._families.gaussian.values import average
 from fastem._kernels.gaussian.linalg import jacobi_sweep
+from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._types import Array
 
 _ROUNDS = 30  # of coordinate ascent; the next M step carries on from where this one stops
@@ -58,12 +59,13 @@ class Structure(NamedTuple):
             return scatter
         if self.diagonal:
             return self._axis_lengths(scatter, counts, least)
-        if self.orientation == "V":
-            variances, axes = np.linalg.eigh(scatter)
-            lengths = self._axis_lengths(variances, counts, least)
-        else:
-            lengths, axes = self._common_axes(scatter, counts, previous, least)
-        covariances = (axes * lengths[..., None, :]) @ axes.swapaxes(-1, -2)
+        with one_blas_thread(scatter.shape[2]):
+            if self.orientation == "V":
+                variances, axes = np.linalg.eigh(scatter)
+                lengths = self._axis_lengths(variances, counts, least)
+            else:
+                lengths, axes = self._common_axes(scatter, counts, previous, least)
+            covariances = (axes * lengths[..., None, :]) @ axes.swapaxes(-1, -2)
         return (covariances + covariances.swapaxes(-1, -2)) / 2
 
     def _axis_lengths(self, variances: Array, counts: Array, least: float) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from fastem._families.trees import leading
 from fastem._kernels.gaussian.linalg import precision_factors
 from fastem._kernels.gaussian.moments import Moments
+from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._types import Array
 
 
@@ -82,7 +83,10 @@ def factorise(covariances: Array, n_threads: int = 1) -> Array:
 
 
 def precisions(factors: Array) -> Array:
-    return factors * factors if factors.ndim == 3 else factors @ factors.swapaxes(-1, -2)
+    if factors.ndim == 3:
+        return factors * factors
+    with one_blas_thread(factors.shape[2]):
+        return factors @ factors.swapaxes(-1, -2)
 
 
 def inflation(covariances: Array, factors: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastem._kernels.gaussian.linalg import elimination_scratch, invert_cholesky
 from fastem._kernels.gaussian.loading import load_columns
+from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import kernel, leaf, step
 from fastem._kernels.simd import accumulate, if_equal, load, store, total, width, zeros
@@ -172,7 +173,9 @@ class Patterns:
     def pack(self) -> None:
         factors = self._factors[self._live]
         diagonal = factors.shape[2] == 1
-        self._precisions[self._live] = factors**2 if diagonal else factors @ factors.swapaxes(2, 3)
+        with one_blas_thread(factors.shape[2]):
+            products = factors**2 if diagonal else factors @ factors.swapaxes(2, 3)
+        self._precisions[self._live] = products
 
     def around(self, inner: Steps, numbers: Array, space: Workspace, x: Array, at: int) -> Steps:
         """Wrap steps that read complete columns from `x`."""

@@ -41,18 +41,13 @@ def _add_scatter(
 
 @chore
 def collect(
-    layout: Layout, all_sums: Array, means: Array, out: Moments, floors: Array,
-    cancellation: float, inexact: Array, m: int, worker: int,
-) -> None:  # fmt: skip
-    """Fill `out`. An empty component stays at its `means`.
-
-    Moments cancel if they were taken about a point that is far from the mean. Set `inexact[0]` if
-    a squared shift is over `cancellation` variances, and a nearer point exists.
-    """
+    layout: Layout, all_sums: Array, means: Array, out: Moments, m: int, worker: int
+) -> None:
+    """Fill `out`. An empty component stays at its `means`."""
     sums, (n_components, d) = all_sums[m], means.shape[1:]
     counts, weight = sums[COUNTS : COUNTS + n_components], 0.0
     centres, shifts, covariances = out.centres[m], out.shifts[m], out.covariances[m]
-    tied, full = len(covariances) < n_components, covariances.shape[1] > 1
+    tied = len(covariances) < n_components
     for count in counts:
         weight += count
     for k in range(n_components):
@@ -65,8 +60,18 @@ def collect(
             for j in range(d):
                 covariance[i, j] = 0.0
         _add_scatter(covariance, layout, sums, k, shifts[k], counts[k], weight if tied else count)
-    for k in range(n_components):
-        for j in range(d):
+
+
+@chore
+def check_cancellation(
+    stats: Moments, floors: Array, cancellation: float, inexact: Array, m: int, worker: int
+) -> None:
+    """Moments cancel if they were taken about a point that is far from the mean. Set `inexact[0]`
+    if a squared shift is over `cancellation` variances, and a nearer point exists."""
+    centres, shifts, covariances = stats.centres[m], stats.shifts[m], stats.covariances[m]
+    full = covariances.shape[1] > 1
+    for k in range(len(centres)):
+        for j in range(len(floors)):
             variance = max(covariances[k % len(covariances), j * full, j], floors[j])
             centre, shift = centres[k, j], shifts[k, j]
             if shift * shift > cancellation * variance and centre + shift != centre:

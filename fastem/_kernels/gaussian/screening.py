@@ -96,7 +96,7 @@ def _finish(s: Screen, tile: Tile, k: int, guessed: bool) -> int:
 
 @step
 def densities(s: Screen, tile: Tile) -> None:
-    pause = s.pauses[tile.worker]
+    pause = s.pauses[tile.worker, 0]
     if pause[0]:
         pause[0] -= 1
         call(s.stages[0, 0], (tile,))
@@ -118,7 +118,6 @@ class Stages:
     def __init__(self, factors: Array, k: int, live: Array) -> None:
         self._factors, self._live, self._bias = factors, live, np.zeros((len(factors), k))
         self.edges = [round_up(factors.shape[3] * eighths // 8, 4) for eighths in _EIGHTHS]
-        self._pauses: dict[int, Array] = {}  # so that they need not be relearnt for each batch
 
     def pack(self) -> None:
         later = self._factors.diagonal(0, 2, 3)[self._live, :, self.edges[0] :]
@@ -128,7 +127,7 @@ class Stages:
         """The first two `steps` work on a whole tile: on all its columns, and on the first stage's.
         Each later pair loads a piece of chosen rows, and works on one more stage of them."""
         stages = np.array([closure.address for closure in steps]).reshape(-1, 2)
-        pauses = self._pauses.setdefault(space.n_workers, np.zeros((space.n_workers, 8), np.int64))
+        pauses = space.private(1, 2, np.int64)
         notes, joint = space.scratch(N_NOTES), space.scratch(self._bias.shape[1])
         scratch = notes, space.indices(), space.indices(), joint
         return space.bind(

@@ -10,7 +10,7 @@ import hashlib
 import os
 import pickle
 import sys
-import tempfile
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,18 @@ _SOURCES = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-@functools.cache
-def build_identity() -> str:
+def _identity() -> str:
     """A digest of the kernels' sources, and of all else that changes the code made from them."""
-    config, python = numba.config, sys.implementation.cache_tag
+    config, python = numba.config, (sys.implementation.cache_tag, EXTENSION_SUFFIXES)  # its ABI
     settings = config.BOUNDSCHECK, config.OPT, python, REGISTER_BYTES, REGISTERS
     digest = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, settings)).encode())
     for path in sorted(_SOURCES.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+BUILD_IDENTITY = _identity()
+"""Taken now, because the files may be upgraded before anything is compiled from what we import."""
 
 
 def folders() -> list[Path]:
@@ -53,7 +56,7 @@ class KernelCache(caching.NullCache):
         self._name = f"{function.__module__}.{function.__qualname__}"
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
-        key = repr((build_identity(), self._name, str(signature), codegen.magic_tuple()))
+        key = repr((BUILD_IDENTITY, self._name, str(signature), codegen.magic_tuple()))
         return f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -68,11 +71,23 @@ class KernelCache(caching.NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         payload = serialize.dumps(result._reduce())
+        entry, name = (
+            hashlib.sha256(payload).digest() + payload,
+            self._file_name(signature, result.codegen),
+        )
         for folder in folders():
             with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    draft = Path(scratch, "draft")
-                    draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                    os.replace(draft, folder / self._file_name(signature, result.codegen))
+                if _identity() == BUILD_IDENTITY:  # or a module imported since may be a newer one
+                    _write(folder / name, entry)
                 return
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Not by `tempfile`, which on Windows retries an unwritable folder almost for ever."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.urandom(6).hex()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -20,7 +20,8 @@ from fastem._types import Array
 
 _FRAME_WORDS = 160
 _WORD = ir.IntType(64)
-_THUNK = ir.FunctionType(ir.IntType(1), [_WORD, cgutils.voidptr_t])
+_POINTER = ir.PointerType()
+_THUNK = ir.FunctionType(ir.IntType(1), [_WORD, _POINTER])
 _compiled: dict[tuple[Any, int], int] = {}
 
 
@@ -46,26 +47,33 @@ def _compile(function: Any, arguments: tuple[Any, ...]) -> int:
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
-def _frame_at(context: Any, builder: Any, address: Any, bound: Any) -> list[Any]:
+class _FunctionAt(ir.Value):
+    """A callee, from its address. An opaque pointer does not carry the type that a call needs."""
+
+    def __init__(self, builder: Any, address: Any, function_type: Any) -> None:
+        self.function_type = function_type
+        self.get_reference = builder.inttoptr(address, _POINTER).get_reference
+
+
+def _frame_at(builder: Any, address: Any) -> list[Any]:
     """Pointers to the three fields of a frame."""
-    layout = ir.LiteralStructType([_WORD, _WORD, context.get_value_type(bound)])
-    assert context.get_abi_sizeof(layout) <= 8 * _FRAME_WORDS
-    frame = builder.inttoptr(address, layout.as_pointer())
-    return [cgutils.gep_inbounds(builder, frame, 0, field) for field in range(3)]
+    frame = builder.inttoptr(address, _POINTER)
+    return [builder.gep(frame, [_WORD(field)], source_etype=_WORD) for field in range(3)]
 
 
 def _define_thunk(context: Any, module: Any, bound: Any, rest: Any) -> Any:
     thunk = ir.Function(module, _THUNK, module.get_unique_name("thunk"))
     thunk.linkage = "internal"
     builder = ir.IRBuilder(thunk.append_basic_block())
-    _, target, values = _frame_at(context, builder, thunk.args[0], bound)
-    others = builder.bitcast(thunk.args[1], context.get_value_type(rest).as_pointer())
-    arguments = [
-        v for p in (values, others) for v in cgutils.unpack_tuple(builder, builder.load(p))
-    ]
+    _, target, values = _frame_at(builder, thunk.args[0])
+    tuples = (
+        builder.load(pointer, typ=context.get_value_type(kind))
+        for pointer, kind in ((values, bound), (thunk.args[1], rest))
+    )
+    arguments = [value for items in tuples for value in cgutils.unpack_tuple(builder, items)]
     signature = types.none, (*bound, *rest)
-    pointer = context.call_conv.get_function_type(*signature).as_pointer()
-    function = builder.inttoptr(builder.load(target), pointer)
+    function_type = context.call_conv.get_function_type(*signature)
+    function = _FunctionAt(builder, builder.load(target, typ=_WORD), function_type)
     status, _ = context.call_conv.call_function(builder, function, *signature, arguments)
     builder.ret(status.is_error)
     return thunk
@@ -74,7 +82,8 @@ def _define_thunk(context: Any, module: Any, bound: Any, rest: Any) -> Any:
 @intrinsic
 def _fill(_: Any, address: Any, bound: Any, rest: Any) -> Any:
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
-        thunk, _, values = _frame_at(context, builder, args[0], bound)
+        assert context.get_abi_sizeof(args[1].type) <= 8 * (_FRAME_WORDS - 2)
+        thunk, _, values = _frame_at(builder, args[0])
         code = _define_thunk(context, builder.module, bound, rest)
         builder.store(builder.ptrtoint(code, _WORD), thunk)
         builder.store(args[1], values)
@@ -94,9 +103,10 @@ def fails(_: Any, address: Any, rest: Any) -> Any:
     """Call the closure at `address` with the tuple `rest`, and say whether it raised."""
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        thunk = builder.load(builder.inttoptr(args[0], _THUNK.as_pointer().as_pointer()))
-        values = builder.bitcast(cgutils.alloca_once_value(builder, args[1]), cgutils.voidptr_t)
-        return builder.call(thunk, [args[0], values])
+        thunk = _FunctionAt(
+            builder, builder.load(_frame_at(builder, args[0])[0], typ=_WORD), _THUNK
+        )
+        return builder.call(thunk, [args[0], cgutils.alloca_once_value(builder, args[1])])
 
     return types.boolean(types.int64, rest), codegen
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from fastem._kernels.simd.vectors import Vec, add, multiply, pack, shuffle, splat, unpack
 
-_INDEX = types.intp
+_INDEX, _POINTER = types.intp, ir.PointerType()
 _shaped = intrinsic(prefer_literal=True)
 
 
@@ -32,6 +32,7 @@ class _View:
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self._context, self._builder, self._kind = context, builder, kind
         self._array = context.make_array(kind)(context, builder, value)
+        self._element = context.get_data_type(kind.dtype)
 
     def pointer(self, index: Any, offset: tuple[int, ...], count: int) -> Any:
         """Point at `count` consecutive values that start at `index + offset`."""
@@ -42,9 +43,9 @@ class _View:
         item = cgutils.get_item_pointer(self._context, builder, self._kind, self._array, index)
         steps = cgutils.unpack_tuple(builder, self._array.shape)[1:]
         for step, o in zip([*steps, index[0].type(1)], offset):
-            item = builder.gep(item, [builder.mul(step, step.type(o))])
-        element = self._context.get_data_type(self._kind.dtype)
-        return builder.bitcast(item, ir.VectorType(element, count).as_pointer())
+            item = builder.gep(item, [builder.mul(step, step.type(o))], source_etype=self._element)
+        item.type = _POINTER  # Numba's is typed, and a cast to an opaque one would be dropped
+        return item
 
     def _check(self, index: list[Any], count: int) -> None:
         builder = self._builder
@@ -55,7 +56,8 @@ class _View:
                 self._context.call_conv.return_user_exc(builder, IndexError, ("vector",))
 
     def load(self, index: Any, offset: tuple[int, ...], count: int) -> Any:
-        return self._builder.load(self.pointer(index, offset, count), align=1)
+        kind = ir.VectorType(self._element, count)
+        return self._builder.load(self.pointer(index, offset, count), align=1, typ=kind)
 
     def item(self, index: Any, offset: tuple[int, ...]) -> Any:
         return self._builder.extract_element(self.load(index, offset, 1), ir.IntType(32)(0))
@@ -121,7 +123,7 @@ store = _writer(lambda builder, pointer, new: new)
 """`store(array, i, j, grid)` is the inverse of `load`."""
 
 accumulate = _writer(
-    lambda builder, pointer, new: add(builder, builder.load(pointer, align=1), new)
+    lambda builder, pointer, new: add(builder, builder.load(pointer, align=1, typ=new.type), new)
 )
 """Like `store`, but add to what is there."""
 
@@ -227,7 +229,8 @@ def add_totals(_: Any, sums: Any, at: Any, vec: Vec) -> Any:
             group = flat[first : first + vec.lanes]
             totals = _convert(builder, _totals(builder, group), ir.DoubleType())
             pointer = view.pointer(args[1:2], (first,), len(group))
-            builder.store(builder.fadd(builder.load(pointer, align=1), totals), pointer, align=1)
+            before = builder.load(pointer, align=1, typ=totals.type)
+            builder.store(builder.fadd(before, totals), pointer, align=1)
         return builder.add(args[1], args[1].type(len(flat)))
 
     return _INDEX(sums, _INDEX, vec), codegen
@@ -250,9 +253,9 @@ def prefetch(_: Any, address: Any) -> Any:
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
         word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        kind = ir.FunctionType(ir.VoidType(), [_POINTER, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        pointer = builder.inttoptr(args[0], _POINTER)
         builder.call(function, [pointer, word(0), word(2), word(1)])
 
     return types.none(types.int64), codegen
