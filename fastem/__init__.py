@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastem._estimators.base import DegenerateFitWarning as DegenerateFitWarning
+    from fastem._estimators.caution import DegenerateFitWarning as DegenerateFitWarning
     from fastem._estimators.mixtures import CategoricalMixture as CategoricalMixture
     from fastem._estimators.mixtures import GaussianMixture as GaussianMixture
     from fastem._estimators.mixtures import Mixture as Mixture
@@ -32,7 +32,7 @@ _HOMES = {
     "load": "_estimators.model_file",
     "scan": "_sources",
     "precompile": "_estimators.precompile",
-    "DegenerateFitWarning": "_estimators.base",
+    "DegenerateFitWarning": "_estimators.caution",
 }
 __all__ = [*_HOMES]
 

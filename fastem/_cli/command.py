@@ -17,7 +17,7 @@ _MENTION = re.compile(
     r"""
     "[^"]*" | (?<!\w)'[^']*'
     | (?<![\w/.\\-]) (?P<name>[a-z_]+)
-      (?P<assigned> = (?P<value> "[^"]*" | \["[^"]*"\] | \[\.\.\.\] | True | False | \d+ )? )?
+      (?P<assigned> = (?P<value> '"' | "[^"]*" | \["[^"]*"\] | \[\.\.\.\] | True | False | \d+ )? )?
       (?![\w/\\] | \.\w)
     """,
     re.VERBOSE,

@@ -13,6 +13,7 @@ from fastem._cli.command import Command
 from fastem._cli.options import NAMES, option, reads_data, take_scan, uses_resources
 from fastem._cli.progress import counted
 from fastem._cli.results import as_json, echo_json
+from fastem._estimators.arguments import thread_count
 from fastem._estimators.columns import column_or_values, free_columns
 from fastem._families.packing import MOST_LEVELS
 from fastem._fitting.encoding import Encoder
@@ -38,7 +39,7 @@ class _Column:
         self.numbers.update(values[seen].astype(np.float64, copy=False)[:, None], weights)
 
     def add_levels(self, column: Coded, weights: Array | None) -> None:
-        codes, levels = column
+        codes, levels, _ = column
         counts = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(levels) + 1)
         self.missing += counts[0]
         if not (used := counts[1:] > 0).any():
@@ -89,12 +90,12 @@ def _read(
     numeric = {c: table.numeric(c) and c not in forced for c in columns}
     numbers, others = (tuple(c for c in columns if numeric[c] == so) for so in (True, False))
     n_rows = 0
-    for chunk in table.read(Request(numbers, others, weights=weights), budget.chunk_bytes):
+    for chunk in table.read(Request(numbers, others, weights=weights), budget):
         n_rows += chunk.size
         Encoder((), (numbers,), table).check_range(chunk)
         for c, values in zip(numbers, () if chunk.numbers is None else chunk.numbers.T):
             columns[c].add_numbers(values, chunk.weights)
-        for c, coded in zip(others, chunk.categories):
+        for c, coded in zip(others, chunk.categories or ()):
             columns[c].add_levels(coded, chunk.weights)
     names = table.names or range(table.n_columns)
     return {"rows": n_rows, "columns": [{"name": names[c]} | columns[c].record() for c in columns]}
@@ -124,7 +125,10 @@ def describe(
       fastem describe "survey/*.parquet" --categorical q1,q2 --json
     """
     with counted(open_table(take_scan(options))) as table:
-        forced, budget = set(map(table.position, categorical or ())), Budget(memory_limit)
+        forced, budget = (
+            set(map(table.position, categorical or ())),
+            Budget(memory_limit, thread_count(n_threads)),
+        )
         result = _read(table, forced, column_or_values(table, weights), budget, n_threads)
     if as_json:
         echo_json(result)

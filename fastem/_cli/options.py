@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from fastem._sources import Scan, scan
-from fastem._sources.dialect import CsvOptions
+from fastem._sources.text.options import CsvOptions
 
 
 class _Option(click.Option):
@@ -75,14 +75,16 @@ def _csv(*names: str, **settings: Any) -> Any:
 reads_data = together(
     click.argument("data", nargs=-1, required=True),
     option("--columns", **NAMES, help="The columns to use; numbers from 0 if they have no names."),
-    _csv("--delimiter", metavar="CHAR", help=r"The separator; \t is a tab."),
+    option("--missing", **NAMES, help="More words or numbers that mean a missing value."),
+    _csv("--delimiter", metavar="CHAR", help=r"The separator; \t is a tab, and \s+ any blanks."),
+    _csv("--quote", metavar="CHAR", help='What encloses a cell; "" for nothing.'),
+    _csv("--escape", metavar="CHAR", help="What protects the next character, such as a backslash."),
     _csv("--header/--no-header", default=None, help="Whether the first row holds names."),
     _csv("--skip-rows", type=int, metavar="N", help="Lines above the table."),
     _csv("--skip-after-header", type=int, metavar="N", help="Rows to drop from the top (units)."),
     _csv("--skip-footer", type=int, metavar="N", help="Rows to drop from the bottom (totals)."),
     _csv("--decimal", metavar="CHAR", help='The decimal mark: "," for 1,5.'),
     _csv("--thousands", metavar="CHAR", help='The mark that groups digits: "," for 1,234.'),
-    _csv("--missing", **NAMES, help="More words that mean a missing value."),
     _csv("--text", **NAMES, help="Categorical columns to take as written, even NA or 4+."),
     _csv("--encoding", metavar="NAME", help="For text that is not UTF-8, such as cp1252."),
 )

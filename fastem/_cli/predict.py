@@ -19,13 +19,18 @@ from fastem._sources import check_writable, open_table
 @option("--keep", **NAMES, help="Columns to copy to the output, such as a key.")
 @option("--proba", is_flag=True, help="Add each component's probability: proba_0, proba_1, ...")
 @option(
+    "--exact-text", is_flag=True, help="Put no apostrophe before text that looks like a formula."
+)
+@option(
     "--handle-unknown",
     metavar="error|missing",
     help="What to make of a level that the fit never saw.  [default: as fitted]",
 )
 @uses_resources
 @reads_data
-def predict(model: str, output: str, keep: list[str] | None, proba: bool, **options: Any) -> None:
+def predict(
+    model: str, output: str, keep: list[str] | None, proba: bool, exact_text: bool, **options: Any
+) -> None:
     """Give each row its likeliest component.
 
     Writes one row for each row of DATA, in order: `label`, the component; `score`, the log density,
@@ -42,5 +47,5 @@ def predict(model: str, output: str, keep: list[str] | None, proba: bool, **opti
         del options["handle_unknown"]  # there are no levels to be unknown
     # The limits that the fit ran under were those of another run, perhaps on another machine.
     estimator.set_params(**{"n_threads": None, "memory_limit": None} | given(options))
-    with counted(open_table(source)) as table:
-        estimator.predict_to(table, output, keep or (), proba)
+    with counted(open_table(source, expected=estimator._restored().layout.names)) as table:
+        estimator.predict_to(table, output, keep or (), proba, exact_text)

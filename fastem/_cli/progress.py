@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fastem._sources import Chunk, Request, Table
+from fastem._sources import Budget, Chunk, Request, Table
 
 
 @contextmanager
@@ -21,8 +21,8 @@ def counted(table: Table) -> Iterator[Table]:
     total = getattr(table, "n_rows", None)
     with tqdm(total=total, desc="reading", unit=" rows", unit_scale=True, leave=False) as bar:
 
-        def read(request: Request, chunk_bytes: int) -> Iterator[Chunk]:
-            for chunk in table.read(request, chunk_bytes):
+        def read(request: Request, budget: Budget) -> Iterator[Chunk]:
+            for chunk in table.read(request, budget):
                 yield chunk
                 bar.update(chunk.size)
 

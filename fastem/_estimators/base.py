@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
-import sys
-import traceback
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastem._estimators import arguments as check
+from fastem._estimators.caution import warn
 from fastem._estimators.columns import Layout, Positions, column_or_values, free_columns
 from fastem._estimators.limits import check_size
 from fastem._estimators.progress import watching
@@ -34,10 +31,6 @@ from fastem._fitting.weighing import UNKNOWN, kind_needed
 from fastem._sources import Budget, Chunk, Table, open_table
 from fastem._sources.stream import Stream
 from fastem._types import Array, Data
-
-
-class DegenerateFitWarning(UserWarning):
-    """A variance is at its floor, or a model is not identified."""
 
 
 class Job(NamedTuple):
@@ -146,13 +139,13 @@ class BaseMixture(UncertaintyMixin):
         else:
             features, columns = self._choose_columns(table, taken)
             layout = Layout.choose(table, features, columns)
-        model, budget = self._unfitted_model(layout, k), Budget(self.memory_limit)
+        model, n_threads = self._unfitted_model(layout, k), check.thread_count(self.n_threads)
         self._check_fixed(model, warm)
         return Job(
             settings,
             layout,
             model,
-            Input(table, columns, budget, check.thread_count(self.n_threads), *taken),
+            Input(table, columns, Budget(self.memory_limit, n_threads), n_threads, *taken),
         )
 
     def _check_fixed(self, model: Model, warm: bool) -> None:
@@ -219,7 +212,9 @@ class BaseMixture(UncertaintyMixin):
             replace(family, levels=old.levels) if isinstance(family, CategoricalFamily) else family  # type: ignore[attr-defined]
             for family, old in zip(job.model.families, known)
         )
-        found = find_levels(chunks or job.data.chunks(families), families, meter)
+        if chunks is None:
+            job.data.table.keep(job.data.budget)
+        found = find_levels(job.data, chunks or job.data.chunks(families), families, meter)
         surveyed = survey(job.data, *found, k, weight_kind, meter)
         if surveyed.weight_kind == UNKNOWN and self.prior is not None:
             raise kind_needed("A prior")
@@ -356,15 +351,6 @@ def _only_weights_are_free(model: Model) -> bool:
     return all(
         f.fixed - {"weights"} and not f.n_parameters(model.n_components) for f in model.families
     )
-
-
-def warn(message: str, kind: type[Warning] = DegenerateFitWarning) -> None:
-    """Name the line of the user's own that led here."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-    ours = itertools.takewhile(lambda name: name.startswith("fastem."), modules)
-    warnings.warn(message, kind, stacklevel=len(list(ours)) + 1)
 
 
 def check_estimable(model: Model, data: Prepared) -> None:

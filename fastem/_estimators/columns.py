@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastem._estimators import arguments as check
 from fastem._estimators.parts import CategoricalPart, Part
 from fastem._sources import Table
-from fastem._sources.table import listed
+from fastem._sources.table import find_names, listed
 from fastem._types import Array
 
 Positions = tuple[tuple[int, ...], ...]
@@ -85,13 +85,21 @@ class Layout(NamedTuple):
     def find(self, table: Table, owner: str, taken: Sequence[Any]) -> Positions:
         """Where each family's columns are in a new table: by name if both sides have names."""
         if self.names and table.names:
-            index = {name: column for column, name in enumerate(table.names)}
-            if absent := [name for name in self.names if name not in index]:
+            found = find_names(table.names, self.names)
+            for column, span in table.elements.items():
+                name = table.names[column].casefold()
+                width = sum(own.casefold().rpartition("[")[0] == name for own in self.names)
+                if width not in (0, len(span)):
+                    raise ValueError(
+                        f"{table.place(None, column)} holds vectors of {len(span):,} values, but "
+                        f"the model was fitted on vectors of {width:,}."
+                    )
+            if absent := [name for name, column in zip(self.names, found) if column is None]:
                 raise ValueError(
                     f"The model was fitted on {listed(absent)}, missing from {table.place()}, "
-                    f"whose columns are {listed(table.names)}."
+                    f"whose columns are {listed(table.names[: table.n_columns])}."
                 )
-            features = tuple(index[name] for name in self.names)
+            features = cast(tuple[int, ...], tuple(found))
         else:
             features = free_columns(table, ())
             features = features if len(features) == self.n_features else free_columns(table, taken)

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
 
 from fastem._estimators import arguments as check
+from fastem._estimators.caution import warn
 from fastem._estimators.columns import Layout, arrange, column_or_values
 from fastem._estimators.parts import Part
 from fastem._estimators.snapshot import Snapshot
@@ -92,16 +93,19 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         keep: Sequence[str | int] = (),
         scoring: bool = False,
         labels: Any = None,
+        every_row: bool = False,
     ) -> tuple[Restored, Input]:
-        restored, table = self._restored(scoring), open_table(X)
+        restored = self._restored(scoring)
+        table = open_table(X, expected=restored.layout.names)
         weights, labels = column_or_values(table, sample_weight), column_or_values(table, labels)
         kept = tuple(map(table.position, [keep] if isinstance(keep, str) else keep))
         columns = restored.layout.find(table, type(self).__name__, (weights, labels, *kept))
-        budget, n_threads = Budget(self.memory_limit), check.thread_count(self.n_threads)
-        return restored, Input(table, columns, budget, n_threads, weights, labels, kept)
+        n_threads = check.thread_count(self.n_threads)
+        budget = Budget(self.memory_limit, n_threads)
+        return restored, Input(table, columns, budget, n_threads, weights, labels, kept, every_row)
 
     def _per_row(self, X: Data, wanted: Wanted, field: str) -> Any:
-        (_, predictor), data = self._open(X, scoring=True)
+        (_, predictor), data = self._open(X, scoring=True, every_row=True)
         families = predictor.model.families
         chunks, encoder = data.chunks(families), data.encoder(families)
         n_threads, k = chunks.threads(data.n_threads), predictor.model.n_components
@@ -128,7 +132,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     def impute(self, X: Data) -> Array:
         """The model's columns, with each missing cell at its conditional mean or likeliest
         level."""
-        (layout, predictor), data = self._open(X)
+        (layout, predictor), data = self._open(X, every_row=True)
         families = predictor.model.families
         chunks = data.chunks(families)
         fill = partial(impute, predictor, data.encoder(families), chunks.threads(data.n_threads))
@@ -146,13 +150,14 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         path: str | os.PathLike[str],
         keep: Sequence[str | int] = (),
         proba: bool = False,
+        exact_text: bool = False,
     ) -> None:
         """Stream the `keep` columns, `label`, `score` and `n_observed` to a Parquet or CSV file.
 
         With `proba`, columns `proba_0`, `proba_1`, ... follow. The file appears whole or not at
-        all.
+        all. In CSV, text that a spreadsheet would run gets an apostrophe, unless `exact_text`.
         """
-        (_, predictor), data = self._open(X, keep=keep)
+        (_, predictor), data = self._open(X, keep=keep, every_row=True)
         families = predictor.model.families
         chunks = data.chunks(families)
         wanted, n_threads = (
@@ -162,7 +167,12 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         tabulate = partial(
             _tabulate, predictor, data.encoder(families), wanted, n_threads, data.budget.chunk_bytes
         )
-        write_table(path, chunks.transform(tabulate), data.table.paths)
+        if n := write_table(path, chunks.transform(tabulate), data.table.paths, exact_text):
+            warn(
+                f"{n:,} {'cell starts' if n == 1 else 'cells start'} with =, +, - or @, and got an apostrophe in {path} so "
+                "that a spreadsheet will not run the text. To write it exactly, pass exact_text=True.",
+                UserWarning,
+            )
 
     def _asked_kind(self, found: str | None) -> str:
         """How to read weights: as the user says, or else as they were `found` to be in fitting."""

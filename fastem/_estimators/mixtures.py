@@ -9,7 +9,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from fastem._estimators import arguments as check
-from fastem._estimators.base import BaseMixture, warn
+from fastem._estimators.base import BaseMixture
+from fastem._estimators.caution import warn
 from fastem._estimators.columns import Layout, Positions, free_columns
 from fastem._estimators.parts import (
     CategoricalPart,
@@ -265,7 +266,10 @@ class Mixture(BaseMixture):
     def _choose_columns(
         self, table: Table, taken: tuple[Any, ...]
     ) -> tuple[tuple[int, ...], Positions]:
-        columns = tuple(tuple(map(table.position, group)) for group in self._kinds().values())
+        columns = tuple(
+            tuple(f for c in group for f in table.features(table.position(c)))
+            for group in self._kinds().values()
+        )
         uses = Counter(column for group in columns for column in group)
         for column in (column for column, n in uses.items() if n > 1):
             raise ValueError(
@@ -273,7 +277,8 @@ class Mixture(BaseMixture):
             )
         # Without names, later tables are matched by position, so unused columns keep their places.
         unused = () if table.names else free_columns(table, taken)
-        return tuple(sorted({*uses, *unused})), columns
+        order = {feature: (c, feature) for c, span in table.elements.items() for feature in span}
+        return tuple(sorted({*uses, *unused}, key=lambda c: order.get(c, (c, 0)))), columns
 
     def _parameter_attributes(self, fit: Fit, layout: Layout) -> dict[str, Any]:
         columns = {kind: list(group) for kind, group in zip(self._kinds(), layout.groups)}

@@ -13,8 +13,8 @@ from fastem._estimators.mixtures import (
     MultinomialMixture,
 )
 from fastem._fitting.expectation import FLOAT32_ROWS
+from fastem._kernels import text
 from fastem._kernels.gaussian.linalg import precision_factors
-from fastem._kernels.levels import add_digits, tally
 from fastem._kernels.tables import WIDEST_BAND
 from fastem._kernels.target import lanes_of
 
@@ -53,5 +53,7 @@ def precompile() -> None:
         kinds: dict[str, Any] = {"gaussian": [0], "categorical": [1], "poisson": [2]}
         for absent in ("", *kinds):
             _exercise(Mixture(2, **{k: v for k, v in kinds.items() if k != absent}), counts)
-        for codes in (np.zeros(1, f"int{bits}") for bits in (8, 16, 32, 64)):
-            add_digits(codes, tally(codes, 1), np.zeros(1, np.uint16))
+        for n_levels in 1 << 7, 1 << 15:  # each takes wider codes
+            _exercise(CategoricalMixture(), np.arange(2 * n_levels)[:, None] // 2)
+        text.padded(np.zeros(1, np.uint8), np.arange(2), 1)
+        text.plainly_quoted(memoryview(bytes(8)), ord(","), ord('"'))

@@ -12,7 +12,8 @@ import numpy as np
 from sklearn.base import clone
 
 from fastem._estimators import arguments as check
-from fastem._estimators.base import BaseMixture, Job, check_estimable, warn
+from fastem._estimators.base import BaseMixture, Job, check_estimable
+from fastem._estimators.caution import warn
 from fastem._estimators.limits import check_size
 from fastem._estimators.progress import watching
 from fastem._families.model import Model

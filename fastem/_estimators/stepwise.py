@@ -51,7 +51,7 @@ def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
     state = vars(estimator).get("_stream")
     if state is None or not state.published.matches(vars(estimator)):
         state = _resume(estimator)
-    for batch in _batches(job):
+    for batch in _batches(job, state.model if state.head is None else None):
         state = (_step if state.head is None else _extend_head)(estimator, job, state, batch)
     assert state.model and state.online
     params, stats, objective = state.online
@@ -69,9 +69,9 @@ def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
     return attributes | {"_stream": state._replace(history=history, published=published)}
 
 
-def _batches(job: Job) -> Iterator[Stream[Chunk]]:
+def _batches(job: Job, fitted: Model | None) -> Iterator[Stream[Chunk]]:
     """Each of an iterator's chunks is a batch. Any other data is one batch."""
-    chunks, table = job.data.chunks(job.model.families), job.data.table
+    chunks, table = job.data.chunks((fitted or job.model).families), job.data.table
     if table.once:
         yield from (Stream(lambda c=chunk: (c,), chunks.budget) for chunk in chunks)  # type: ignore[misc]
     else:
@@ -139,7 +139,7 @@ def _step(estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk
     assert state.model and state.online
     if job.data.weights is not None and not _weighs_anything(batch):
         return state
-    model, online = with_new_levels(state.model, state.online, batch)
+    model, online = with_new_levels(state.model, state.online, job.data, batch)
     asked = estimator._asked_kind(state.weight_kind)
     surveyed = survey(job.data, batch, model.families, model.n_components, asked, Meter())
     kind, scale = surveyed.weight_kind or state.weight_kind, state.scale

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable
 from functools import partial
 from typing import Any, Self
 
@@ -16,11 +14,12 @@ from fastem._estimators import arguments as check
 from fastem._estimators.columns import Layout, column_or_values, free_columns
 from fastem._estimators.limits import check_size
 from fastem._families.gaussian.values import GaussianMoments, inflation
-from fastem._families.levels import sorted_levels
+from fastem._families.levels import Inventory, check_spellings, inventory_of
 from fastem._fitting.encoding import Input
 from fastem._fitting.moments import Summary, merge_summaries, summarise, unit_family
 from fastem._kernels.gaussian.linalg import precision_factors
-from fastem._sources import Budget, Chunk, Request, open_table
+from fastem._sources import Budget, Request, open_table
+from fastem._sources.memory import is_frame
 from fastem._sources.stream import stream_of
 from fastem._types import Array, Data
 
@@ -44,16 +43,15 @@ class _Streaming(ABC):
     def update(self, data: Data, sample_weight: Any = None) -> Self:
         """Add rows, reading them once. Weights are frequencies. After an error nothing has
         changed."""
-        if not hasattr(data, "__dask_graph__") and getattr(data, "shape", ())[:1] == (0,):
+        if (isinstance(data, np.ndarray) or is_frame(data)) and data.shape[:1] == (0,):
             return self  # an empty chunk of a stream
-        table = open_table(data, once=True)
+        table = open_table(data, once=True, expected=self.columns)
         weights = column_or_values(table, sample_weight)
         features = free_columns(table, (weights,))
         layout = self._layout or Layout.choose(table, features, (features,))
         columns = layout.find(table, type(self).__name__, (weights,))
-        source = Input(
-            table, columns, Budget(self.memory_limit), check.thread_count(self.n_threads), weights
-        )
+        n_threads = check.thread_count(self.n_threads)
+        source = Input(table, columns, Budget(self.memory_limit, n_threads), n_threads, weights)
         self._state, self._layout = self._combine(self._state, self._read(source, layout)), layout
         return self
 
@@ -158,19 +156,6 @@ def _plain(count: float) -> float:
     return int(count) if float(count).is_integer() else float(count)
 
 
-def _count_levels(
-    n_columns: int, chunks: Iterable[Chunk], partition: int
-) -> tuple[Counter[Any], ...]:
-    counters: tuple[Counter[Any], ...] = tuple(Counter() for _ in range(n_columns))
-    for chunk in chunks:
-        for counter, (codes, levels) in zip(counters, chunk.categories):
-            counts = np.bincount(np.add(codes, 1, dtype=np.intp), chunk.weights, len(levels) + 1)[
-                1:
-            ]
-            counter.update({level: n for level, n in zip(levels.tolist(), counts.tolist()) if n})
-    return counters
-
-
 class CategoricalStats(_Streaming):
     """How often each level occurs. Every result has one entry for each column, and leaves out that
     column's missing answers.
@@ -181,25 +166,28 @@ class CategoricalStats(_Streaming):
 
     @staticmethod
     def _combine(a: Any, b: Any) -> Any:
-        return tuple(x + y for x, y in zip(a, b)) if a and b else a or b
+        return a.merge(b) if a and b else a or b
 
-    def _read(self, data: Input, layout: Layout) -> tuple[Counter[Any], ...]:
+    def _read(self, data: Input, layout: Layout) -> Inventory:
         chunks = stream_of(
             data.table, Request(categories=data.columns[0], weights=data.weights), data.budget
         )
-        return chunks.fold(partial(_count_levels, layout.n_features), self._combine)
+        inventory = inventory_of(chunks, layout.labels()[0], data.n_threads, weighted=True)
+        check_spellings(inventory, data.table, data.columns[0])
+        return inventory
 
     @property
     def categories(self) -> list[Array]:
-        """Sorted."""
+        """Sorted, unless the column is an ordered categorical."""
+        inventory, names = self._seen()
         return [
-            sorted_levels(counter, name) if counter else np.empty(0)
-            for counter, name in zip(*self._seen())
+            inventory.levels(j, name) if inventory.counts[j].keys() - {None} else np.empty(0)
+            for j, name in enumerate(names)
         ]
 
     @property
     def counts(self) -> list[Array]:
-        pairs = zip(self._seen()[0], self.categories)
+        pairs = zip(self._seen()[0].counts, self.categories)
         return [
             np.array([counter[level] for level in levels.tolist()]) for counter, levels in pairs
         ]

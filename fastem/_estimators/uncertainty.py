@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastem._estimators import arguments as check
+from fastem._estimators.caution import DegenerateFitWarning
 from fastem._estimators.fitted import FittedMixture, Restored
 from fastem._families.categorical import CategoricalFamily
 from fastem._families.gaussian import GaussianFamily
@@ -35,8 +36,6 @@ class UncertaintyMixin(FittedMixture):
         "sandwich" holds even if the model is imperfect; "hessian" and "opg" (the outer product of
         scores) assume that it is right. A parameter on the boundary or not identified gets NaN.
         """
-        from fastem._estimators.base import DegenerateFitWarning
-
         restored, groups = self._errors(X, method, sample_weight, labels)
         reasons = Counter(r for group in groups for r in group.reasons if r not in ("", FIXED))
         if reasons:

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from fastem._families.family import Cost
-from fastem._families.levels import Inventory, Matcher, sorted_levels, too_many_levels
+from fastem._families.levels import Inventory, Matcher, too_many_levels
 from fastem._families.packing import MOST_LEVELS, Packing
 from fastem._families.tabular import TableFamily, TableMeans, TableParams
-from fastem._kernels.levels import add_digits
+from fastem._kernels.levels import UNKNOWN_DIGIT, pack
 from fastem._kernels.tables import padded_components
-from fastem._sources import Chunk, Table
+from fastem._sources import Categories, Chunk, Table
 from fastem._sources.batch import Batch
 from fastem._types import Array
 
@@ -28,6 +28,16 @@ def _apply(matrix: Any, stack: Array) -> Array:
     n_models, n, k = stack.shape
     product = matrix @ stack.swapaxes(0, 1).reshape(n, n_models * k)
     return product.reshape(-1, n_models, k).swapaxes(0, 1)
+
+
+def _widened(old: Array, found: Inventory, j: int, name: str) -> Array:
+    """The old levels and any new ones, without changing the order of the old."""
+    if not found.counts[j].keys() - {None, *old.tolist()}:
+        return old
+    counts = found.counts[j] + Counter(old.tolist())
+    both = found._replace(counts=(counts,), orders=found.orders[j : j + 1]).levels(0, name)
+    is_old = np.array(Matcher(old)(both)) >= 0
+    return both if np.array_equal(both[is_old], old) else np.concatenate([old, both[~is_old]])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,10 +65,12 @@ class CategoricalFamily(TableFamily):
 
     def widened(self, found: Inventory) -> tuple[Self, Callable[[Array, float], Array]]:
         """The family with the `found` levels too, and a function that fills in the new cells."""
-        columns = zip(self.levels, found.counts, self.names)
-        levels = tuple(sorted_levels({*old.tolist(), *new}, name) for old, new, name in columns)
+        levels = tuple(
+            _widened(old, found, j, name)
+            for j, (old, name) in enumerate(zip(self.levels, self.names))
+        )
         wider = self.with_levels(levels, True, found.n_rows)
-        kept = np.concatenate([*map(np.searchsorted, levels, self.levels)])
+        kept = np.concatenate([Matcher(new)(old) for new, old in zip(levels, self.levels)])
         kept += wider.starts.repeat(self.packing.n_levels)
 
         def widen(cells: Array, fill: float) -> Array:
@@ -82,27 +94,51 @@ class CategoricalFamily(TableFamily):
     def by_column(self, cells: Array) -> list[Array]:
         return np.split(cells, self.starts[1:], axis=-1)
 
-    def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Array, None]:
-        packing = self.packing
-        # Rows a power of two apart would share a cache set, which makes the transpose crawl.
-        codes = np.zeros((len(packing.sizes), chunk.size + 32), np.uint16)[:, : chunk.size]
-        for j, column in enumerate(chunk.categories):
-            digits = np.append(self._matchers[j](column), packing.radices[j] - 1)
-            if digits.min() < 0 and not self.unknown_is_missing:
-                unknown = (digits[column.codes] < 0) & (
-                    True if chunk.weights is None else chunk.weights > 0
+    def encode(
+        self, chunk: Chunk, table: Table, columns: tuple[int, ...], n_threads: int
+    ) -> tuple[Array, None]:
+        found = cast(Categories, chunk.categories)
+        tables = found.starts, self._digits(found), self.packing.groups
+        codes = pack(found.codes, *tables, n_threads)
+        if codes is None:
+            self._check_known(chunk, table, columns)  # they may be in rows of weight 0
+            lenient = replace(self, unknown_is_missing=True)
+            return lenient.encode(chunk, table, columns, n_threads)
+        return codes, None
+
+    @cached_property
+    def _last_digits(self) -> dict[Any, Array]:
+        return {}
+
+    def _digits(self, found: Categories) -> Array:
+        """What a missing answer and each of a chunk's levels add to their group's code."""
+        if (digits := self._last_digits.get(found.key)) is None:
+            places = np.array(
+                [
+                    p
+                    for match, levels in zip(self._matchers, found.levels)
+                    for p in (-2, *match(levels))
+                ]
+            )
+            sizes = np.diff(found.starts)
+            digits = np.where(places < 0, (self.packing.radices - 1).repeat(sizes), places)
+            digits *= self.packing.strides.repeat(sizes)
+            digits[(places == -1) & (not self.unknown_is_missing)] = UNKNOWN_DIGIT
+            self._last_digits.clear()
+            self._last_digits[found.key] = digits
+        return digits
+
+    def _check_known(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> None:
+        counted = True if chunk.weights is None else chunk.weights > 0
+        for match, column, (codes, levels, _) in zip(
+            self._matchers, columns, chunk.categories or ()
+        ):
+            for row in np.flatnonzero((np.array([*match(levels), 0])[codes] < 0) & counted)[:1]:
+                raise ValueError(
+                    f"{table.place(chunk.start + row, column)}: the level "
+                    f"{levels.tolist()[codes[row]]!r} was not seen in fitting. To treat it as a "
+                    'missing answer, set handle_unknown="missing".'
                 )
-                for row in np.flatnonzero(unknown)[:1]:
-                    level = column.levels.tolist()[column.codes[row]]
-                    raise ValueError(
-                        f"{table.place(chunk.start + row, columns[j])}: the level {level!r} was "
-                        "not "
-                        "seen in fitting. To treat it as a missing answer, set "
-                        'handle_unknown="missing".'
-                    )
-            digits[digits < 0] = digits[-1]
-            add_digits(column.codes, digits * packing.strides[j], codes[packing.groups[j]])
-        return np.ascontiguousarray(codes.T), None
 
     def survey(self, part: Array, n_threads: int) -> Array:
         return np.zeros(0)

@@ -79,7 +79,9 @@ class MultinomialFamily(_CountFamily):
 
     learnt: ClassVar = (*_CountFamily.learnt, "trials")
 
-    def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Ragged, Array]:
+    def encode(
+        self, chunk: Chunk, table: Table, columns: tuple[int, ...], n_threads: int
+    ) -> tuple[Ragged, Array]:
         rows = self._rows(chunk, table, columns)
         why = "A multinomial row needs its total: use 0 for none, or model the columns as Poisson."
         _refuse(chunk, table, columns, np.isnan(rows.values), why)
@@ -114,7 +116,9 @@ class MultinomialFamily(_CountFamily):
 class PoissonFamily(_CountFamily):
     parameter: ClassVar[str] = "rates"
 
-    def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Ragged, Array]:
+    def encode(
+        self, chunk: Chunk, table: Table, columns: tuple[int, ...], n_threads: int
+    ) -> tuple[Ragged, Array]:
         rows, d = self._rows(chunk, table, columns), len(self.names)
         gaps = np.isnan(rows.values)
         rows = Ragged(rows.starts, rows.cells + gaps * d, np.where(gaps, 1.0, rows.values), 2 * d)

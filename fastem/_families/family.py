@@ -84,7 +84,7 @@ class Family(ABC):
 
     @abstractmethod
     def encode(
-        self, chunk: Chunk, table: Table, columns: tuple[int, ...]
+        self, chunk: Chunk, table: Table, columns: tuple[int, ...], n_threads: int
     ) -> tuple[Any, Array | None]:
         """Its part of a `Batch`, and the rows' constants."""
 

@@ -27,25 +27,31 @@ class Input(NamedTuple):
     weights: int | Array | None = None
     labels: int | Array | None = None
     keep: tuple[int, ...] = ()
+    every_row: bool = False
 
     def chunks(self, families: tuple[Family, ...]) -> Stream[Chunk]:
         wanted = {family.reads: columns for family, columns in zip(families, self.columns)}
-        request = Request(weights=self.weights, labels=self.labels, keep=self.keep, **wanted)
+        known = [levels for family in families for levels in getattr(family, "levels", ())]
+        extras = {"weights": self.weights, "labels": self.labels, "keep": self.keep}
+        request = Request(levels=known, every_row=self.every_row, **extras, **wanted)  # type: ignore[arg-type]
         return stream_of(self.table, request, self.budget)
 
     def encoder(self, families: tuple[Family, ...]) -> Encoder:
-        return Encoder(families, self.columns, self.table)
+        return Encoder(
+            families, self.columns, self.table, self.n_threads if self.table.local else 1
+        )
 
 
 class Encoder(NamedTuple):
     families: tuple[Family, ...]
     columns: tuple[tuple[int, ...], ...]
     table: Table  # only to name places
+    n_threads: int = 1
 
     def __call__(self, chunk: Chunk) -> Batch:
         parts, constants = [], None
         for family, columns in zip(self.families, self.columns):
-            part, own = family.encode(chunk, self.table, columns)
+            part, own = family.encode(chunk, self.table, columns, self.n_threads)
             parts.append(part)
             constants = constants if own is None else own  # one family at most reads counts
         return Batch(chunk.size, tuple(parts), chunk.weights, chunk.labels, constants)

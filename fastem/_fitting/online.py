@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fastem._families.categorical import CategoricalFamily
-from fastem._families.levels import inventory_of
+from fastem._families.levels import check_spellings, inventory_of
 from fastem._families.model import Model, Params, Stats
 from fastem._families.tabular import TableMeans, TableParams
 from fastem._fitting.em import check_finite
+from fastem._fitting.encoding import Input
 from fastem._fitting.expectation import Measures, Stack, expectation
 from fastem._fitting.passes import Question
 from fastem._fitting.rows import Rows
@@ -51,12 +52,15 @@ def take_step(model: Model, old: Online, rows: Rows, hard: bool) -> Online:
     return Online(params, stats, old.log_likelihood + share * (score - old.log_likelihood))
 
 
-def with_new_levels(model: Model, state: Online, chunks: Stream[Chunk]) -> tuple[Model, Online]:
+def with_new_levels(
+    model: Model, state: Online, data: Input, chunks: Stream[Chunk]
+) -> tuple[Model, Online]:
     """Make room for levels that appear for the first time, as unlikely in every component."""
     families, values, means = map(list, (model.families, state.params.parts, state.stats.parts))
     for i, family in enumerate(model.families):
         if isinstance(family, CategoricalFamily):
-            found = inventory_of(chunks, family.names)
+            found = inventory_of(chunks, family.names, data.n_threads)
+            check_spellings(found, data.table, data.columns[i])
             families[i], widen = family.widened(found)
             values[i] = TableParams(widen(state.params.parts[i].values, 1e-12))
             means[i] = TableMeans(widen(state.stats.parts[i].means, 0.0))

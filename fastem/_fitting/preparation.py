@@ -14,7 +14,7 @@ import numpy as np
 from fastem._families.categorical import CategoricalFamily
 from fastem._families.family import Family
 from fastem._families.gaussian.columns import OutOfRange
-from fastem._families.levels import inventory_of, levels_to_model
+from fastem._families.levels import check_spellings, inventory_of, levels_to_model
 from fastem._families.model import Model
 from fastem._fitting.encoding import Input
 from fastem._fitting.rows import Meter, Rows, power_of_two
@@ -91,13 +91,16 @@ def _survey(
     return [total]
 
 
-def _with_levels(family: Family, chunks: Stream[Chunk]) -> Family:
+def _with_levels(
+    family: Family, data: Input, columns: tuple[int, ...], chunks: Stream[Chunk]
+) -> Family:
     if not isinstance(family, CategoricalFamily):
         return family
-    inventory = inventory_of(chunks, family.names)
+    inventory = inventory_of(chunks, family.names, data.n_threads)
     Weighing(inventory.n_rows, inventory.weight).check()
     if family.levels:  # a fit that goes on from another keeps its levels
         return family.with_levels(family.levels, True, inventory.n_rows)
+    check_spellings(inventory, data.table, columns)
     missing = [None in counter for counter in inventory.counts]
     return family.with_levels(levels_to_model(inventory, family.names), missing, inventory.n_rows)
 
@@ -115,13 +118,15 @@ def _rereadable(data: Input, families: tuple[Family, ...]) -> bool:
 
 
 def find_levels(
-    chunks: Stream[Chunk], families: tuple[Family, ...], meter: Meter
+    data: Input, chunks: Stream[Chunk], families: tuple[Family, ...], meter: Meter
 ) -> tuple[Stream[Chunk], tuple[Family, ...]]:
     """The chunks, kept if this has read them, and the families with their levels."""
     if not any(isinstance(family, CategoricalFamily) for family in families):
         return chunks, families
     chunks, meter.passes = chunks.kept(), meter.passes + 1
-    return chunks, tuple(_with_levels(family, chunks) for family in families)
+    return chunks, tuple(
+        _with_levels(f, data, columns, chunks) for f, columns in zip(families, data.columns)
+    )
 
 
 def _row_bytes(families: tuple[Family, ...]) -> int:

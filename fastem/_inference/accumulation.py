@@ -6,9 +6,7 @@ is the posterior mean of their curvature less the posterior covariance of their 
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -25,6 +23,7 @@ from fastem._inference.sparse_scores import SparseScores, is_sparse, joined
 from fastem._kernels.runtime.blas import WIDE, blas_threads
 from fastem._sources import Budget, Chunk
 from fastem._sources.batch import Batch, in_multiples
+from fastem._sources.concurrency import Workers
 from fastem._types import Array
 
 _BLOCK_BYTES = 12 << 20
@@ -146,17 +145,6 @@ def _checked(encoder: Encoder, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield chunk
 
 
-def _in_order(job: Callable[[Batch], Sums], blocks: Iterable[Batch], n: int) -> Iterator[Sums]:
-    """Like `map`, on `n` threads, reading only a little ahead."""
-    with ThreadPoolExecutor(n) as pool:
-        running: deque[Future[Sums]] = deque()
-        for block in blocks:
-            running.append(pool.submit(job, block))
-            if len(running) > n:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
-
-
 def _sum_partition(
     job: Callable[[Batch], Sums],
     encoder: Encoder,
@@ -167,9 +155,8 @@ def _sum_partition(
 ) -> Sums | None:
     batches = encoder.live_rows(at.k, _checked(encoder, chunks))
     blocks = joined(at.families[0], at.k, in_multiples(batches, at.block_rows, at.block_rows))
-    return reduce(
-        _merge, map(job, blocks) if workers == 1 else _in_order(job, blocks, workers), None
-    )
+    with Workers(workers) as threads:
+        return reduce(_merge, threads.map(job, blocks), None)
 
 
 def accumulate(predictor: Predictor, at: Coordinates, data: Input, squares: bool) -> Sums:

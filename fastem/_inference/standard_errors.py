@@ -66,7 +66,8 @@ def _with_priors(predictor: Predictor, data: Input, weight_kind: str) -> tuple[F
     families, k = predictor.model.families, predictor.model.n_components
     if all(getattr(family, "prior", None) in (None, False) for family in families):
         return families
-    found = find_levels(data.chunks(families), families, Meter())
+    data.table.keep(data.budget)
+    found = find_levels(data, data.chunks(families), families, Meter())
     learnt = prepare(survey(data, *found, k, weight_kind, Meter()), k, None).families
     return tuple(
         new if isinstance(old, GaussianFamily) else replace(old, marginal=new.marginal)  # type: ignore[call-arg, attr-defined]

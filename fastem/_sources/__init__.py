@@ -1,15 +1,15 @@
 """Anything row-shaped, read as checked chunks. Nothing here knows a model."""
 
 from fastem._sources.budget import Budget
-from fastem._sources.files import Scan, scan
-from fastem._sources.opening import open_table
+from fastem._sources.concurrency import prefetch
+from fastem._sources.opening import Scan, open_table, scan
 from fastem._sources.output import atomic, check_writable, write_table
-from fastem._sources.prefetch import prefetch
 from fastem._sources.shelf import Shelf
-from fastem._sources.table import Chunk, Coded, Request, Table
+from fastem._sources.table import Categories, Chunk, Coded, Request, Table
 
 __all__ = [
     "Budget",
+    "Categories",
     "Chunk",
     "Coded",
     "Request",

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastem._kernels.text import factorise, padded
 from fastem._sources import levels
-from fastem._sources.cells import NOT_A_NUMBER, BadCell, not_numeric
+from fastem._sources.blocks import Block, Columns
+from fastem._sources.cells import NOT_A_NUMBER, BadCell, BadRow, not_numeric
 from fastem._sources.table import Coded
 from fastem._types import Array
+
+OBJECTS = pa.struct({"object": pa.bool_()})
+"""Stands in a schema for Polars objects, which Arrow cannot hold."""
+
+_SHORT_TEXT = 64  # bytes; longer cells would take too much padding
 
 
 def is_numeric(kind: Any) -> bool:
@@ -24,10 +32,10 @@ def is_text(kind: Any) -> bool:
 
 def to_numbers(column: Any) -> Array:
     """One column as an array of any real dtype, with NaN for null."""
-    column = _whole(column)
+    column = whole(column)
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return to_numbers(_whole(column.dictionary).take(column.indices))
+        return to_numbers(whole(column.dictionary).take(column.indices))
     if is_text(kind):
         column = parse_numbers(column)
     elif pa.types.is_decimal(kind):
@@ -65,19 +73,92 @@ def try_cast(column: Any, kind: Any) -> Any:
 
 def encode(column: Any) -> Coded:
     """Encode one column as categories."""
-    column = _whole(column)
+    column = whole(column)
     kind = column.type
-    if pa.types.is_nested(kind) or pa.types.is_null(kind):
-        return levels.encode(column.to_numpy(zero_copy_only=False))
+    if pa.types.is_nested(kind) or pa.types.is_null(kind) or isinstance(kind, pa.BaseExtensionType):
+        return levels.encode(np.fromiter(column.to_pylist(), object, len(column)))
     if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not column.null_count):
         return levels.encode(column.to_numpy(zero_copy_only=False))
     if not pa.types.is_dictionary(kind):
-        column = column.dictionary_encode()
+        column = as_dictionary(column)
     indices = column.indices
     if indices.null_count or pa.types.is_unsigned_integer(indices.type):
         indices = indices.cast(pa.int32()).fill_null(-1)
     values = np.fromiter(column.dictionary.to_pylist(), object, len(column.dictionary))
-    return levels.recode(indices.to_numpy(), values)
+    return levels.recode(indices.to_numpy(), values, column.type.ordered)
+
+
+def as_dictionary(column: Any) -> Any:
+    if is_text(column.type) and len(column):
+        _, offsets, text = column.buffers()
+        offsets = np.frombuffer(offsets, np.int32 if column.type == pa.string() else np.int64)
+        offsets = offsets[column.offset : column.offset + len(column) + 1]
+        lengths = np.diff(offsets)
+        if (
+            text
+            and lengths.max() < _SHORT_TEXT
+            and not (column.null_count and _null_with_text(column, lengths))
+        ):
+            codes, firsts = factorise(
+                padded(np.frombuffer(text, np.uint8), offsets, int(lengths.max()))
+            )
+            return pa.DictionaryArray.from_arrays(codes, column.take(firsts), safe=False)
+    return column.dictionary_encode()
+
+
+def _null_with_text(column: Any, lengths: Array) -> bool:
+    """Nulls usually hold empty text, which is missing too."""
+    return bool(lengths[column.is_null().to_numpy(zero_copy_only=False)].any())
+
+
+def batch_block(batch: Any, schema: Any) -> Block:
+    """A table or record batch that holds some of the columns of `schema`."""
+
+    def column(c: int) -> Any:
+        _check_type(field := schema.field(c))
+        return batch[field.name]
+
+    return Columns(
+        column,
+        batch.num_rows,
+        schema.names,
+        lambda c: batch[schema.field(c).name],
+        _list_columns(schema),
+    )
+
+
+def head_block(schema: Any, batches: Callable[[str], Iterable[Any]]) -> Block:
+    """No rows but, for a column of lists, the first of its `batches`, which shows their length."""
+
+    def column(c: int) -> Any:
+        field = schema.field(c)
+        if c in lists and not hasattr(getattr(field.type, "storage_type", field.type), "list_size"):
+            for batch in filter(lambda b: b[field.name].null_count < len(b), batches(field.name)):
+                return batch[field.name].drop_null()[:1]
+        return pa.nulls(0, field.type)
+
+    lists = _list_columns(schema)
+    return Columns(column, 0, schema.names, None, lists)
+
+
+def _list_columns(schema: Any) -> list[int]:
+    kinds = (getattr(kind, "storage_type", kind) for kind in schema.types)
+    return [c for c, kind in enumerate(kinds) if hasattr(kind, "value_field")]
+
+
+def _check_type(field: Any) -> None:
+    """Unless pandas happens to be loaded, its periods would pass for whole numbers."""
+    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    name = getattr(field.type, "extension_name", stored)
+    if name.startswith("pandas.") or field.type == OBJECTS:
+        kind = name or "Object"
+        raise BadRow(0, f"its type, {kind}, has no meaning in Arrow. Convert the column to text.")
+
+
+def index_columns(schema: Any) -> frozenset[int]:
+    """Those in which pandas stored its index."""
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return frozenset(c for c, name in enumerate(schema.names) if name in stored)
 
 
 def to_table(columns: list[Any], names: list[str]) -> Any:
@@ -87,9 +168,9 @@ def to_table(columns: list[Any], names: list[str]) -> Any:
 
 def _carried(column: Any) -> Any:
     if not isinstance(column, np.ndarray):
-        column = _whole(column)
+        column = whole(column)
         if pa.types.is_dictionary(column.type):  # each chunk has a dictionary of its own
-            return _whole(column.dictionary).take(column.indices)
+            return whole(column.dictionary).take(column.indices)
         return column
     try:
         native = column.astype(column.dtype.newbyteorder("="))
@@ -99,7 +180,7 @@ def _carried(column: Any) -> Any:
     return carried.cast(pa.string()) if pa.types.is_null(carried.type) else carried
 
 
-def _whole(column: Any) -> Any:
+def whole(column: Any) -> Any:
     """One contiguous array, of a type that every compute function takes."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastem._sources import cells, levels
 from fastem._sources.budget import Recycler
-from fastem._sources.table import Coded
+from fastem._sources.table import Categories
 from fastem._types import Array
 
 _STRIP = 4000  # rows whose cache lines all stay resident while columns are interleaved
@@ -24,6 +24,8 @@ class Block(ABC):
     size: int
     n_columns: int
     names: tuple[str, ...] | None = None
+    list_columns: Sequence[int] = ()
+    """Those that may hold vectors."""
 
     @abstractmethod
     def column(self, column: int) -> Any:
@@ -49,10 +51,7 @@ class Block(ABC):
 
     def single(self, columns: Sequence[int]) -> bool:
         """Whether all these columns are float32."""
-        return all(
-            c.dtype.type is np.float32 if isinstance(c, np.ndarray) else c.type == "float32"
-            for c in map(self.column, columns)
-        )
+        return all(map(_is_single, map(self.column, columns)))
 
     def vector(self, rows: slice, column: int) -> Array:
         """Part of one column, in any real dtype."""
@@ -72,14 +71,22 @@ class Block(ABC):
                 target[:] = vector[strip]
         return out
 
-    def categories(self, rows: slice, columns: Sequence[int]) -> list[Coded]:
-        coded = []
+    def categories(self, rows: slice, columns: Sequence[int]) -> Categories:
+        parts = []
         for column in columns:
             with cells.in_column(column):
-                values = self.column(column)[rows]
-                coder = levels if isinstance(values, np.ndarray) else _arrow()
-                coded.append(coder.encode(values))
-        return coded
+                parts.append(self.column(column)[rows])
+        dtype, *others = {part.dtype if type(part) is np.ndarray else None for part in parts}
+        alike = not others and dtype is not None and dtype.kind in "biuf"
+        if alike and (narrow := levels.encode_narrow(np.array(parts).T)):
+            return narrow
+        coded = []
+        for column, values in zip(columns, parts):
+            with cells.in_column(column):
+                coded.append(
+                    (levels if isinstance(values, np.ndarray) else _arrow()).encode(values)
+                )
+        return Categories.of(coded)
 
     def counts(self, rows: slice, columns: Sequence[int], spare: Recycler) -> Any:
         from scipy.sparse import csr_array
@@ -93,6 +100,10 @@ class Block(ABC):
 
     def kept(self, rows: slice, columns: Sequence[int], names: list[str]) -> Any:
         return _arrow().to_table([self.written(column)[rows] for column in columns], names)
+
+    def sliced(self, rows: slice) -> Block:
+        size = rows.stop - rows.start
+        return Columns(lambda c: self.column(c)[rows], size, (), lambda c: self.written(c)[rows])
 
     def rearranged(self, moved: Mapping[int, int], names: Sequence[str]) -> Block:
         """The same rows under other `names`, where column `c` is this block's `moved[c]`."""
@@ -110,9 +121,10 @@ class Columns(Block):
         size: int,
         labels: Sequence[Any],
         written: Callable[[int], Any] | None = None,
+        list_columns: Sequence[int] = (),
     ) -> None:
         self._fetch = cache(fetch)
-        self._written = written or self._fetch
+        self._written, self.list_columns = written or self._fetch, list_columns
         self.size, self.n_columns, self.names = size, len(labels), names_of(labels)
 
     def column(self, column: int) -> Any:
@@ -162,7 +174,7 @@ class Matrix(Block):
         out[:] = self._part(rows, columns)
         return out
 
-    def categories(self, rows: slice, columns: Sequence[int]) -> list[Coded]:
+    def categories(self, rows: slice, columns: Sequence[int]) -> Categories:
         narrow = levels.encode_narrow(self._part(rows, columns)) if self._plain else None
         return narrow or super().categories(rows, columns)
 
@@ -207,6 +219,16 @@ class Sparse(Block):
         part.sum_duplicates()
         part.eliminate_zeros()
         return part
+
+
+def _is_single(column: Any) -> bool:
+    """Whether its cells, or their elements if they are vectors, are float32."""
+    if not isinstance(column, np.ndarray):
+        kind = getattr(column.type, "storage_type", column.type)
+        return (kind.value_type if hasattr(kind, "value_field") else kind) == "float32"
+    if column.dtype.kind == "O":
+        column = next((cell for cell in column if not cells.is_missing(cell)), column)
+    return isinstance(column, np.ndarray) and column.dtype.type is np.float32
 
 
 def names_of(labels: Sequence[Any]) -> tuple[str, ...] | None:

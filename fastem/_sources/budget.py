@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import weakref
@@ -24,12 +25,18 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 class Budget:
     """A limit on working memory, shared by the chunks in flight and by shelves."""
 
-    def __init__(self, memory_limit: str | int | None = None) -> None:
+    def __init__(self, memory_limit: str | int | None = None, n_threads: int = 1) -> None:
         self._limit = None if memory_limit is None else _parse(memory_limit)
         self.shelves: weakref.WeakSet[Any] = weakref.WeakSet()
         self.chunk_bytes = (
             _LARGEST_CHUNK if self._limit is None else min(_LARGEST_CHUNK, self._limit // 16 or 1)
         )
+        in_flight = n_threads if self._limit is None else self._limit // (8 * self.chunk_bytes)
+        self.n_readers = max(1, min(n_threads, in_flight))
+        """How many threads may be making chunks at once."""
+
+    def for_one_thread(self) -> Budget:
+        return Budget(self._limit)
 
     @cached_property
     def bytes(self) -> int:
@@ -101,14 +108,16 @@ class Recycler:
     """
 
     def __init__(self) -> None:
-        self._free: deque[Array] = deque(maxlen=3)
+        self._free: deque[Array] = deque(maxlen=6)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """Like `numpy.empty`."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < 1 << 18:
             return np.empty(shape, dtype)
-        storage = self._free.pop() if self._free else None
+        storage = None
+        with contextlib.suppress(IndexError):  # another thread may take the last
+            storage = self._free.pop()
         if storage is None or not size <= storage.size <= size + size // 8:
             storage = np.empty(size, np.uint8)
         # Behind a memoryview, `loan` is the base of every view taken of it, so it dies last.

@@ -32,6 +32,14 @@ class BadCell(Exception):
         self.row, self.value, self.column, self.kind = int(row), value, column, kind
 
 
+class BadRow(BadCell):
+    """A row that cannot be used, whatever its cells."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, None, problem)
+        self.args = (problem,)
+
+
 @contextmanager
 def in_column(column: int | None) -> Iterator[None]:
     """Attribute any bad cell to `column`."""

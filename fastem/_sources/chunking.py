@@ -2,31 +2,76 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._sources import cells
-from fastem._sources.blocks import Block
-from fastem._sources.budget import Recycler
-from fastem._sources.table import Chunk, Coded, Request, Table
+from fastem._sources import cells, vectors
+from fastem._sources.blocks import Block, Sparse
+from fastem._sources.budget import Budget, Recycler
+from fastem._sources.concurrency import Workers
+from fastem._sources.masking import Missing
+from fastem._sources.table import Chunk, Request, Table
+from fastem._sources.text.options import CsvOptions
 from fastem._types import Array
 
 _ARGUMENTS = {"weights": "sample_weight", "labels": "labels"}
+_SHARED_CELLS = 1 << 19  # a smaller table is converted before threads could start
+_CODE_BYTES = 4  # to encode one categorical cell
+_CODED_ROWS = 1 << 16  # in a chunk with categories, so that hashing a column stays in the cache
 
 
 class BlockTable(Table):
     """A table that is a series of blocks."""
 
-    n_rows: int | None = None  # known once the table has been read to its end, if not before
+    n_rows: int | None = None  # if it is known without reading
+    n_empty_rows = 0  # at the very end, which that read left out
+    reuses_buffers = False  # whether a block is spoilt by asking for the next
+    _missing: Missing | None = None
+
+    def _begin(self, head: Block, unused: Collection[int] = ()) -> None:
+        """`head` shows the columns' names and types. The `unused` are read only if asked for."""
+        self._head, self.names, self.n_columns = head, head.names, head.n_columns
+        self.elements, end = {}, head.n_columns
+        for c in head.list_columns:
+            with contextlib.suppress(cells.BadCell):  # it may never be used
+                if width := vectors.width_of(head.column(c)):
+                    self.elements[c] = range(end, end := end + width)
+                    self.names = self.names and (
+                        *self.names,
+                        *(f"{self.names[c]}[{j}]" for j in range(width)),
+                    )
+        self._default: Sequence[int] = range(head.n_columns)
+        if unused or self.elements:
+            self._default = [f for c in self._default if c not in unused for f in self.features(c)]
+
+    def choose(self, columns: Sequence[str | int] | None, options: CsvOptions) -> None:
+        """Apply what `scan` was told."""
+        literal = set(map(self.position, options.text))
+        if columns is not None:
+            chosen = list(map(self.position, columns))
+            check_names([str(self.names[c] if self.names else c) for c in chosen], "columns")
+            self._default = [feature for c in chosen for feature in self.features(c)]
+        check_shape((self.n_rows or 1, len(self._default)), self.place())
+        if options.missing:
+            self._missing, self.direct = Missing(options.missing, options.point, literal), False
+
+    def default_columns(self) -> Sequence[int]:
+        return self._default
 
     @abstractmethod
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         """Yield blocks that hold the requested columns, at the table's own positions."""
+
+    def numeric(self, column: int) -> bool:
+        return column >= self.n_columns or self._head.numeric(column)
 
     def single(self, columns: Sequence[int], block: Block) -> bool:
         """Whether these columns are float32, given the first block."""
@@ -41,27 +86,79 @@ class BlockTable(Table):
     def explain(self, bad: cells.BadCell, row: int, request: Request) -> str:
         return f"{self.place(row, bad.column)}: {bad}"
 
-    def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
-        reading = _Reading(self, request)
-        needed = [*request.numbers, *request.categories, *request.counts, *request.keep]
-        start = 0
-        try:
-            for block in self.blocks(request, chunk_bytes):
-                step = rows_per_chunk(chunk_bytes, block.row_bytes(needed) + 16 * reading.extras)
-                for first in range(0, block.size, step):
-                    chunk = reading.chunk(block, slice(first, min(first + step, block.size)), start)
-                    start += chunk.size
-                    yield chunk
-        except cells.BadCell as bad:
-            raise bad.kind(self.explain(bad, start + bad.row, request)) from None
-        if self.n_rows not in (None, start):
+    def stored(self, columns: Sequence[int]) -> Sequence[int]:
+        """The table's own columns, in which these are or of which they are elements."""
+        if not self.elements:
+            return columns
+        parents = {element: c for c, span in self.elements.items() for element in span}
+        return list(dict.fromkeys(parents.get(c, c) for c in columns))
+
+    def view(self, block: Block, rows: slice) -> tuple[Block, slice]:
+        """Some of a block's rows, with vectors unpacked and declared missing values masked."""
+        if not (self.elements or self._missing) or isinstance(block, Sparse):
+            return block, rows
+        block = block.sliced(rows)
+        block = vectors.Unpacked(block, self.elements) if self.elements else block
+        return self._missing.masked(block) if self._missing else block, slice(0, block.size)
+
+    def read(self, request: Request, budget: Budget) -> Iterator[Chunk]:
+        return self._chunks(request, budget, budget.chunk_bytes)
+
+    def _chunks(self, request: Request, budget: Budget, chunk_bytes: int) -> Iterator[Chunk]:
+        reading, n_rows = _Reading(self, request), 0
+        small = self.n_rows is not None and self.n_rows * len(request.columns()) < _SHARED_CELLS
+        with Workers(1 if small or self.reuses_buffers else budget.n_readers) as workers:
+            pieces = self._pieces(
+                request, self.blocks(self._as_stored(request), budget, workers), chunk_bytes
+            )
+            for chunk in workers.map(reading.chunk, map(reading.started, pieces)):
+                reading.check_levels(chunk)
+                n_rows += chunk.size
+                yield chunk
+        if self._n_read.setdefault(request.every_row, n_rows) != n_rows:
             raise ValueError(
-                f"The data changed between passes, from {self.n_rows:,} rows to {start:,}. "
+                f"The data changed between passes, from {self._n_read[request.every_row]:,} rows to {n_rows:,}. "
                 "A function must return a fresh iterator over the same rows on every call."
             )
-        check_shape((start, self.n_columns), self.place())
-        self.n_rows = start
-        reading.check_lengths(start)
+        check_shape((n_rows, self.n_columns), self.place())
+        reading.check_lengths(n_rows)
+
+    @cached_property
+    def _n_read(self) -> dict[bool, int]:
+        return {}
+
+    def _as_stored(self, request: Request) -> Request:
+        stored = {
+            name: self.stored(getattr(request, name))
+            for name in ("numbers", "categories", "counts")
+        }
+        whole = len(stored["categories"]) == len(request.categories)
+        return request._replace(**stored, levels=request.levels if whole else ())  # type: ignore[arg-type]
+
+    def _pieces(
+        self, request: Request, blocks: Iterator[Block], chunk_bytes: int
+    ) -> Iterator[_Piece]:
+        wide, start = [*request.numbers, *request.counts, *request.keep], 0
+        others = _CODE_BYTES * len(request.categories) + 16 * (
+            len(request.as_numbers()) > len(wide)
+        )
+        try:
+            for block in blocks:
+                step = min(
+                    rows_per_chunk(chunk_bytes, block.row_bytes(wide) + others),
+                    _CODED_ROWS if request.categories else sys.maxsize,
+                )
+                for first in range(0, block.size, step):
+                    yield _Piece(block, slice(first, min(first + step, block.size)), start + first)
+                start += block.size
+        except cells.BadCell as bad:
+            raise bad.kind(self.explain(bad, start + bad.row, request)) from None
+
+
+class _Piece(NamedTuple):
+    block: Block
+    rows: slice
+    start: int  # in the table
 
 
 class _Reading:
@@ -77,22 +174,45 @@ class _Reading:
             for field, value in (("weights", request.weights), ("labels", request.labels))
             if value is not None and not isinstance(value, Integral)
         }
-        self.extras = (request.weights is not None) + (request.labels is not None)
         if table.n_rows is not None:
             self.check_lengths(table.n_rows)
 
     def check_lengths(self, n_rows: int, qualifier: str = "") -> None:
         for field, values in self._given.items():
-            if len(values) < n_rows or (len(values) > n_rows and not qualifier):
+            extra = len(values) - n_rows
+            if extra < 0 or not (qualifier or extra in (0, self._table.n_empty_rows)):
                 raise ValueError(
                     f"{_ARGUMENTS[field]} has {len(values):,} values, but there are {qualifier}"
                     f"{n_rows:,} rows in {self._table.place()}. Give one value per row."
                 )
 
-    def chunk(self, block: Block, rows: slice, start: int) -> Chunk:
-        request, size = self._request, rows.stop - rows.start
-        self.check_lengths(start + size, "at least ")
-        counts = kept = None
+    def started(self, piece: _Piece) -> _Piece:
+        """Called on each piece in turn, before any thread converts it."""
+        self.check_lengths(piece.start + piece.rows.stop - piece.rows.start, "at least ")
+        if piece.rows.start or not len(self._request.numbers):
+            return piece
+        columns = self._table.stored(self._request.numbers)
+        with contextlib.suppress(cells.BadCell):  # which converting the piece will report
+            single = self._dtype is not np.float64 and self._table.single(columns, piece.block)
+            if self._dtype is np.float32 and not single:
+                raise ValueError(
+                    "The first chunk of the data is float32, but a later one is not, and would "
+                    "lose digits. Give every chunk the same dtype."
+                )
+            self._dtype = np.float32 if single else np.float64
+        return piece
+
+    def chunk(self, piece: _Piece) -> Chunk:
+        try:
+            return self._converted(*self._table.view(piece.block, piece.rows), piece.start)
+        except cells.BadCell as bad:
+            raise self._explained(bad, piece.start) from None
+
+    def _explained(self, bad: cells.BadCell, start: int) -> Exception:
+        return bad.kind(self._table.explain(bad, start + bad.row, self._request))
+
+    def _converted(self, block: Block, rows: slice, start: int) -> Chunk:
+        request, counts, kept = self._request, None, None
         if len(request.counts):
             counts = block.counts(rows, request.counts, self._spare)
             cells.check_counts(counts, request.counts)
@@ -102,37 +222,31 @@ class _Reading:
             kept = block.kept(rows, request.keep, labels)
         return Chunk(
             start,
-            size,
-            self._numbers(block, rows) if len(request.numbers) else None,
-            self._categories(block, rows) if len(request.categories) else (),
+            rows.stop - rows.start,
+            block.numbers(rows, request.numbers, self._dtype, self._spare)
+            if len(request.numbers)
+            else None,
+            block.categories(rows, request.categories) if len(request.categories) else None,
             counts,
             self._extra("weights", cells.to_weights, block, rows, start),
             self._extra("labels", cells.to_labels, block, rows, start),
             kept,
         )
 
-    def _numbers(self, block: Block, rows: slice) -> Array:
-        columns = self._request.numbers
-        if self._dtype is None:
-            self._dtype = np.float32 if self._table.single(columns, block) else np.float64
-        elif self._dtype is np.float32 and not rows.start and not block.single(columns):
-            raise ValueError(
-                "The first chunk of the data is float32, but a later one is not, and would lose "
-                "digits. Give every chunk the same dtype."
-            )
-        return block.numbers(rows, columns, self._dtype, self._spare)
-
-    def _categories(self, block: Block, rows: slice) -> tuple[Coded, ...]:
-        columns = self._request.categories
-        coded = block.categories(rows, columns)
-        for column, (codes, levels) in zip(columns, coded):
-            text = levels.dtype.kind == "O"
-            if len(levels) and self._is_text.setdefault(column, text) != text and codes.max() >= 0:
-                row = int(np.argmax(codes >= 0))
+    def check_levels(self, chunk: Chunk) -> None:
+        """Unless a model knows the levels, text and numbers must not take turns in a column."""
+        if chunk.categories is None or self._request.levels:
+            return
+        for j, levels in enumerate(chunk.categories.levels):
+            text, codes = levels.dtype.kind == "O", chunk.categories.codes
+            if len(levels) and self._is_text.setdefault(j, text) != text and codes[j].max() >= 0:
+                row = int(np.argmax(codes[j] >= 0))
                 now, before = ("text", "numbers") if text else ("a number", "text")
                 problem = f"is {now}, but earlier rows hold {before}. Give the column one type."
-                raise cells.BadCell(row, levels[codes[row]], problem, column)
-        return tuple(coded)
+                bad = cells.BadCell(
+                    row, levels[codes[j, row]], problem, self._request.categories[j]
+                )
+                raise self._explained(bad, chunk.start)
 
     def _extra(self, field: str, check: Any, block: Block, rows: slice, start: int) -> Array | None:
         source = getattr(self._request, field)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -112,34 +112,44 @@ class DaskStream(Stream[T]):
                 yield from items
 
 
-def _read(request: Request, chunk_bytes: int, part: Sequence[Any]) -> Iterator[Chunk]:
+def _read(request: Request, elements: Mapping[int, range], part: Sequence[Any]) -> Iterator[Chunk]:
     rows, weights, labels = part
-    if not len(rows):
+    if not rows.shape[0]:
         return iter(())
-    return MemoryTable(to_block(rows)).read(
-        request._replace(weights=weights, labels=labels), chunk_bytes
-    )
+    table = MemoryTable(to_block(rows))
+    table.elements = elements  # so that every partition's vectors must be as long as the first's
+    return table.read(request._replace(weights=weights, labels=labels), Budget())
 
 
 class DaskTable(Table):
+    local = False
+
     def __init__(self, collection: Any) -> None:
         if isinstance(collection, da.Array):
             example = np.zeros((1, *collection.shape[1:])[: collection.ndim], collection.dtype)
             collection = collection.rechunk({1: -1}) if collection.ndim == 2 else collection
         else:
             example = collection._meta_nonempty
+            if to_block(example).list_columns:  # only real rows show how long the vectors are
+                example = next(
+                    filter(len, (_compute(part.head(1))[0] for part in _parts(collection))), example
+                )
         self._collection, self._example = collection, MemoryTable(to_block(example))
         self.names, self.n_columns = self._example.names, self._example.n_columns
+        self.elements = self._example.elements
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers only need to name places, so the collection stays behind."""
         return _Place, (self.names,)
 
-    def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
-        return iter(self.partitions(request, Budget(16 * chunk_bytes)))
+    def read(self, request: Request, budget: Budget) -> Iterator[Chunk]:
+        return iter(self.partitions(request, budget))
 
     def place(self, row: int | None = None, column: int | None = None) -> str:
         return self._example.place(row, column)
+
+    def default_columns(self) -> Sequence[int]:
+        return self._example.default_columns()
 
     def numeric(self, column: int) -> bool:
         return self._example.numeric(column)
@@ -152,7 +162,7 @@ class DaskTable(Table):
         parts = _parts(rows)
         extras = [_aligned(parts, values, argument) for argument, values in given.items()]
         sizes = rows.chunks[0] if isinstance(rows, da.Array) else [np.nan] * len(parts)
-        read = partial(_read, request._replace(weights=None, labels=None), 1 << 26)
+        read = partial(_read, request._replace(weights=None, labels=None), self.elements)
         return DaskStream([list(group) for group in zip(parts, *extras)], read, budget, sizes)
 
 
@@ -162,7 +172,7 @@ def _parts(collection: Any) -> list[Any]:
 
 
 def _lengths(parts: list[Any]) -> tuple[int, ...]:
-    return _compute(*(dask.delayed(len)(part) for part in parts))
+    return _compute(*(part.shape[0] for part in parts))
 
 
 def _shuffles(parts: list[Any]) -> set[str]:

@@ -2,138 +2,71 @@
 
 from __future__ import annotations
 
-import glob
-import os
 import sys
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from fastem._sources.blocks import Block
+import numpy as np
+
+from fastem._sources.blocks import Block, Columns
+from fastem._sources.budget import Budget
 from fastem._sources.cells import NOT_A_NUMBER, BadCell
 from fastem._sources.chunking import BlockTable, check_names, check_shape
-from fastem._sources.dialect import CsvOptions
-from fastem._sources.formats import File, IpcFile, NpyFile, ParquetFile
+from fastem._sources.concurrency import Workers, prefetch
+from fastem._sources.formats import File, IpcFile, NpyFile
 from fastem._sources.output import PathLike
-from fastem._sources.prefetch import prefetch
-from fastem._sources.table import Chunk, Request, listed
+from fastem._sources.paths import Listing, partition_keys
+from fastem._sources.table import Chunk, Request, find_names, listed
+from fastem._sources.text.options import CsvOptions
 
-_BINARY: dict[str, Any] = {
-    ".npy": NpyFile,
-    **dict.fromkeys((".parquet", ".parq", ".pq"), ParquetFile),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), IpcFile),
-}
+_PARQUET = (".parquet", ".parq", ".pq")
+_IPC = (".arrow", ".arrows", ".feather", ".ipc")
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+_READ_ELSEWHERE = {
+    **dict.fromkeys((".sav", ".zsav"), "pandas.read_spss({})"),
+    ".dta": "pandas.read_stata({})",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "pandas.read_excel({})"),
+    **dict.fromkeys((".sas7bdat", ".xpt"), "pandas.read_sas({})"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "pandas.read_json({}, lines=True)"),
+    ".json": "pandas.read_json({})",
+    ".fcs": "fcsparser.parse({})[1]",
+}
+_SMALL_BYTES = 1 << 20  # are read before a thread could start
 
 
-@dataclass(frozen=True)
-class Scan:
-    """Files and how to read them, as returned by `scan`."""
-
-    paths: tuple[Path, ...]
-    columns: tuple[str | int, ...] | None
-    options: CsvOptions
-
-
-def scan(
-    paths: PathLike | Iterable[PathLike],
-    columns: Iterable[str | int] | str | None = None,
-    *,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    skip_after_header: int | None = None,
-    skip_footer: int | None = None,
-    decimal: str | None = None,
-    thousands: str | None = None,
-    missing: Iterable[str] | str = (),
-    text: Iterable[str | int] | str = (),
-    encoding: str = "utf-8",
-) -> Scan:
-    """Name files to be read as one table, a chunk at a time.
-
-    Parameters
-    ----------
-    paths
-        A path, a glob or a list of them: .npy, Parquet, Arrow IPC, or CSV or TSV (gzipped too).
-    columns
-        The columns to model, by name or number. The others can still be weights or be kept.
-    delimiter, header, skip_rows
-        For CSV: the separator, whether there is a row of names, and how many lines come before
-        the table. Each is detected if not given.
-    skip_after_header, skip_footer
-        For CSV: how many rows to drop from the top (units) and from the bottom (totals).
-    decimal, thousands
-        For CSV: the decimal mark, "." or ",", and the mark that groups digits.
-    missing
-        For CSV: more words that mean a missing value.
-    text
-        For CSV: categorical columns whose levels are text, even where they look like numbers.
-    encoding
-        For CSV: the name of the text encoding.
-    """
-    found = tuple(path for pattern in _several(paths) for path in _expand(pattern))
-    if not found:
-        raise ValueError("No files were given. Pass a path, a glob or a list of them.")
-    chosen = None if columns is None else _several(columns)
-    if chosen == ():
-        raise ValueError("columns is empty. Name at least one, or pass None for all of them.")
-    options = CsvOptions(
-        delimiter=delimiter,
-        header=header,
-        skip_rows=skip_rows,
-        skip_after_header=skip_after_header,
-        skip_footer=skip_footer,
-        decimal=decimal,
-        thousands=thousands,
-        missing=_several(missing),
-        text=_several(text),
-        encoding=encoding,
-    )
-    return Scan(found, chosen, options)
-
-
-def _several(values: Any) -> tuple[Any, ...]:
-    return (values,) if isinstance(values, str | os.PathLike | Integral) else tuple(values)
-
-
-def _expand(pattern: PathLike) -> list[Path]:
-    name = os.path.expanduser(pattern)
-    if "://" in name:
-        raise ValueError(f"{name} is not a local file. Download it first.")
-    if os.path.isdir(name):
-        example = os.path.join(name, "*.parquet")
-        raise IsADirectoryError(f'{name} is a folder. Name its files, such as "{example}".')
-    if os.path.isfile(name):
-        return [Path(name)]
-    if os.path.exists(name):
-        raise ValueError(f"{name} can be read only once. Save it to an ordinary file first.")
-    if not glob.has_magic(name):
-        raise FileNotFoundError(f"There is no file {name}. Check the name and the folder.")
-    matches = sorted(filter(os.path.isfile, glob.glob(name, recursive=True)))
-    if not matches:
-        raise FileNotFoundError(f"No file matches {name}. Check the pattern and the folder.")
-    return [Path(match) for match in matches]
+def _suffix(path: PathLike) -> str:
+    name = Path(path).name.lower()
+    inner = Path(name.removesuffix(".gz")).suffix
+    return inner if inner in _TEXT else Path(name).suffix
 
 
 def is_data_file(path: PathLike) -> bool:
     """Whether the name is that of a format that can be read."""
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix in (*_BINARY, *_TEXT)
+    return _suffix(path) in (".npy", *_PARQUET, *_IPC, *_TEXT)
 
 
-def _open(path: Path, options: CsvOptions) -> File:
+def _open(path: Path, options: CsvOptions, expected: Collection[str]) -> File:
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty: it has no rows and no columns.")
-    name = path.name.lower()
-    if reader := _BINARY.get(Path(name).suffix):
-        return reader(path)
-    if Path(name.removesuffix(".gz")).suffix in _TEXT:
-        from fastem._sources.delimited import CsvFile
+    if (suffix := _suffix(path)) in _TEXT:
+        from fastem._sources.text.reader import CsvFile
 
-        return CsvFile(path, options)
+        return CsvFile(path, options, expected)
+    if suffix in _IPC or suffix == ".npy":
+        return IpcFile(path) if suffix in _IPC else NpyFile(path)
+    with path.open("rb") as file:  # Hive gives its files no suffix
+        if suffix in _PARQUET or file.read(4) == b"PAR1":
+            from fastem._sources.parquet import ParquetFile
+
+            return ParquetFile(path)
+    if line := _READ_ELSEWHERE.get(suffix):
+        raise ValueError(
+            f"fastem does not read {suffix} files. In Python, {line.format(repr(str(path)))} gives "
+            "a data frame, which you can pass instead or save as Parquet."
+        )
     raise ValueError(
         f"Cannot tell the format of {path}. Its name must end with .npy, .parquet, .arrow, "
         ".feather, .csv or .tsv; the last two may be followed by .gz."
@@ -149,39 +82,73 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 
 
 class FileTable(BlockTable):
-    """Files end to end, with their columns matched by name."""
+    """Files end to end, with their columns matched by name. Partition keys come after those."""
 
-    def __init__(self, source: Scan) -> None:
-        self.paths = source.paths
+    def __init__(
+        self,
+        listing: Listing,
+        options: CsvOptions,
+        chosen: Sequence[str | int] | None,
+        expected: Collection[str],
+    ) -> None:
+        self.paths, self._misordered = listing.paths, listing.misordered
         self._stamps = [_stamp(path) for path in self.paths]
-        self._files = [_open(path, source.options) for path in self.paths]
+        keys = partition_keys(self.paths)
+        self._files = [_open(path, options, set(expected) - set(keys)) for path in self.paths]
+        self._singles: dict[tuple[int, ...], bool] = {}
         self._starts = [0]  # the first row of each file reached so far
         first = self._files[0]
         for file in self._files:
             check_names(file.head.names, str(file.path))
-            _check_agreement(first, file, source.columns)
-        self.names, self.n_columns = first.head.names, first.head.n_columns
+            _check_agreement(first, file, chosen)
+        self._names = names = first.head.names  # of the files' own columns
+        keys = {key: values for key, values in keys.items() if names and key not in names}
+        self._keys = dict(enumerate(keys.values(), first.head.n_columns))
+        unasked = [c for c, key in zip(self._keys, keys) if key not in listing.folder_keys]
+        self._all_names = (*names, *keys) if names else ()
+        head = self._with_keys(first.head, 0, 1) if keys else first.head
+        self._begin(head, {*first.unused, *unasked})
         self.direct = all(file.direct for file in self._files)
         if all(file.n_rows is not None for file in self._files):
             self.n_rows = sum(file.n_rows or 0 for file in self._files)
             check_shape((self.n_rows, self.n_columns), self.place())
-        for column in source.options.text:
-            self.position(column)  # a misspelt name is an error
-        if source.columns is None:
-            self._default = [c for c in range(self.n_columns) if c not in first.index]
-        else:
-            self._default = [self.position(column) for column in source.columns]
-            check_names([str(self.names[c] if self.names else c) for c in self._default], "columns")
-        check_shape((self.n_rows or 1, len(self._default)), self.place())
 
-    def default_columns(self) -> Sequence[int]:
-        return self._default
+    def _with_keys(self, block: Block, index: int, size: int) -> Block:
+        def key(c: int) -> Any:
+            value = self._keys[c][index]
+            whole = not any(isinstance(value, str) for value in self._keys[c])
+            return (
+                np.ma.masked_array(np.full(size, value or 0, np.int64), value is None)
+                if whole
+                else np.full(size, value, object)
+            )
+
+        return Columns(
+            lambda c: key(c) if c in self._keys else block.column(c),
+            block.size,
+            self._all_names,
+            lambda c: key(c) if c in self._keys else block.written(c),
+            block.list_columns,
+        )
 
     def numeric(self, column: int) -> bool:
+        if column >= self._files[0].head.n_columns:
+            return super().numeric(column)
         return any(file.numeric(*self._within(file, [column])) for file in self._files)
 
+    def typed_by_hand(self, column: int) -> bool:
+        own = column < self._files[0].head.n_columns
+        return own and any(f.typed_by_hand(*self._within(f, [column])) for f in self._files)
+
     def single(self, columns: Sequence[int], block: Block) -> bool:
-        return all(file.head.single(self._within(file, columns)) for file in self._files)
+        return self._keys.keys().isdisjoint(columns) and self._single(tuple(columns))
+
+    def _single(self, columns: tuple[int, ...]) -> bool:
+        if columns not in self._singles:
+            self._singles[columns] = all(
+                f.head.single(self._within(f, columns)) for f in self._files
+            )
+        return self._singles[columns]
 
     def place(self, row: int | None = None, column: int | None = None) -> str:
         if row is None:
@@ -198,49 +165,69 @@ class FileTable(BlockTable):
         text = [c for c in modelled if not self.numeric(c)] if self.names and not row else []
         if bad.column not in text or NOT_A_NUMBER not in message:
             return message
-        numbers = [name for c, name in enumerate(self.names or ()) if self.numeric(c)]
+        numbers = [name for c, name in enumerate(self._all_names) if self.numeric(c)]
         return (
             f"{message.partition(NOT_A_NUMBER)[0]}is not a number: the column holds text. Choose "
             "the columns to use with columns=[...], or model it as categorical."
             + (f" The columns of numbers are {listed(numbers)}." if numbers else "")
         )
 
-    def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
-        chunks = super().read(request, chunk_bytes)
-        small = sum(stamp[1] for stamp in self._stamps if stamp) < 1 << 20
-        return chunks if small else prefetch(chunks)
+    def read(self, request: Request, budget: Budget) -> Iterator[Chunk]:
+        extras = request.weights, request.labels
+        if self._misordered and not all(isinstance(extra, Integral | None) for extra in extras):
+            raise ValueError(
+                "A glob is read in sorted order, in which {} comes before {}, so an array of "
+                "weights or labels may not line up with the rows. Pass the folder, which is read "
+                "in the numbers' order, or a list of the files in the array's order, or the name "
+                "of a column.".format(*self._misordered)
+            )
+        if sum(stamp[1] for stamp in self._stamps if stamp) < _SMALL_BYTES:
+            return super().read(request, budget.for_one_thread())
+        return prefetch(super().read(request, budget))
 
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         start = 0
         for index, file in enumerate(self._files):
-            if index == len(self._starts):
-                self._starts.append(start)
-            for block in self._unchanged(index, self._blocks_of(file, request, chunk_bytes)):
-                yield block
+            self._starts[index:] = [start]
+            for block in self._unchanged(index, self._blocks_of(file, request, budget, workers)):
+                yield self._with_keys(block, index, block.size) if self._keys else block
                 start += block.size
+        *earlier, last = (file.n_empty_rows for file in self._files)
+        self.n_empty_rows = 0 if any(earlier) else last
 
-    def _blocks_of(self, file: File, request: Request, chunk_bytes: int) -> Iterator[Block]:
-        if self.names is None or file.head.names == self.names:
-            yield from file.blocks(request, chunk_bytes)
+    def _blocks_of(
+        self, file: File, request: Request, budget: Budget, workers: Workers
+    ) -> Iterator[Block]:
+        if self._names is None or (file.head.names == self._names and not self._keys):
+            yield from file.blocks(request, budget, workers)
             return
-        columns = request.columns()
+        columns = [c for c in request.columns() if c not in self._keys]
         moved = dict(zip(columns, self._within(file, columns)))
-        theirs = Request(
-            numbers=[moved[c] for c in request.as_numbers()],
-            categories=[moved[c] for c in request.categories],
-            keep=[moved[c] for c in request.keep],
+        theirs = request._replace(
+            numbers=[moved[c] for c in request.as_numbers() if c in moved],
+            categories=[moved[c] for c in request.categories if c in moved],
+            levels=[known for c, known in zip(request.categories, request.levels) if c in moved],
+            keep=[moved[c] for c in request.keep if c in moved],
+            counts=(),
+            weights=None,
+            labels=None,
         )
-        for block in file.blocks(theirs, chunk_bytes):
-            yield block.rearranged(moved, self.names)
+        try:
+            for block in file.blocks(theirs, budget, workers):
+                yield block.rearranged(moved, self._names)
+        except BadCell as bad:
+            bad.column = next((c for c, place in moved.items() if place == bad.column), None)
+            raise
 
-    def _within(self, file: File, columns: Sequence[int]) -> Sequence[int]:
+    def _within(self, file: File, columns: Sequence[int]) -> Sequence[Any]:
         """Where the table's columns are in one of its files."""
-        if self.names is None or file.head.names is None or file.head.names == self.names:
+        if self._names is None or file.head.names is None or file.head.names == self._names:
             return columns
-        positions = {name: position for position, name in enumerate(file.head.names)}
-        if absent := [self.names[c] for c in columns if self.names[c] not in positions]:
+        wanted = [self._names[c] for c in columns]
+        found = find_names(file.head.names, wanted)
+        if absent := [name for name, place in zip(wanted, found) if place is None]:
             raise ValueError(f"{file.path} lacks {listed(absent)}, which {self.paths[0]} has.")
-        return [positions[self.names[c]] for c in columns]
+        return found
 
     def _unchanged(self, index: int, blocks: Iterator[Block]) -> Iterator[Block]:
         """Pass on a file's blocks for as long as it is the file that was opened."""
@@ -271,8 +258,11 @@ def _check_agreement(first: File, file: File, chosen: Sequence[str | int] | None
         raise ValueError(f"The files' columns disagree: {one}, but {other}.")
     for having, lacking in ((first, theirs), (file, ours)):
         names = having.head.names or ()
-        wanted = {n for c, n in enumerate(names) if c not in having.index}
-        absent = sorted((wanted if chosen is None else set(names) & set(chosen)) - set(lacking))
+        asked = find_names(names, [name for name in chosen or () if isinstance(name, str)])
+        wanted = [
+            n for c, n in enumerate(names) if (c in asked if chosen else c not in having.unused)
+        ]
+        absent = [n for n, found in zip(wanted, find_names(lacking, wanted)) if found is None]
         if absent:
             raise ValueError(
                 f"The files' columns disagree: {having.path} has {listed(absent)}, but "

@@ -1,21 +1,23 @@
-"""One file in a binary format: .npy, Parquet or Arrow IPC."""
+"""One file in a binary format."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastem._sources.blocks import Block, Columns
-from fastem._sources.budget import Recycler
+from fastem._sources.blocks import Block
+from fastem._sources.budget import Budget, Recycler
 from fastem._sources.chunking import rows_per_chunk
+from fastem._sources.concurrency import Workers
 from fastem._sources.memory import check_matrix, to_block
-from fastem._sources.shelf import fill
+from fastem._sources.shelf import SpillError, fill
 from fastem._sources.table import Request
+from fastem._sources.vectors import width_of
 
 
 class File(ABC):
@@ -24,15 +26,19 @@ class File(ABC):
     path: Path
     head: Block  # a few rows or none, which show the columns' names and types
     n_rows: int | None = None
-    index: frozenset[int] = frozenset()  # columns that only number the rows
+    n_empty_rows = 0  # at its end, which the last read left out
+    unused: frozenset[int] = frozenset()  # columns that only number the rows
     direct = False
 
     @abstractmethod
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         """Yield blocks that hold the requested columns, at the file's own positions."""
 
     def numeric(self, column: int) -> bool:
         return self.head.numeric(column)
+
+    def typed_by_hand(self, column: int) -> bool:
+        return False
 
 
 def damaged(path: Path, form: str, cause: object) -> ValueError:
@@ -56,13 +62,13 @@ class NpyFile(File):
         if not (mapped.dtype.names and mapped.ndim == 1):
             check_matrix(mapped.shape, mapped.dtype, str(path))
         self.n_rows = len(mapped)
-        self.head = to_block(np.empty((0, *mapped.shape[1:]), mapped.dtype))
+        self.head = to_block(np.zeros((1, *mapped.shape[1:]), mapped.dtype))
         self.direct = self._by_rows and mapped.dtype in (np.float32, np.float64)
 
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         n_rows, *rest = self._shape
         item, width = self._dtype.itemsize, rest[0] if rest else 1
-        step = rows_per_chunk(chunk_bytes, max(item, 8) * width)
+        step = rows_per_chunk(budget.chunk_bytes, max(item, 8) * width)
         spare, wanted = Recycler(), request.columns()
         with self.path.open("rb", buffering=0) as file:
             for start in range(0, n_rows, step):
@@ -80,33 +86,41 @@ class NpyFile(File):
                 yield to_block(rows)
 
 
-class _ArrowFile(File):
+class ArrowFile(File):
     """A file that pyarrow reads as record batches."""
 
     form: str
 
     def __init__(self, path: Path) -> None:
+        from fastem._sources.arrow import head_block, index_columns
+
         self.path = path
         with self._explained():
-            schema = self._schema()
-        self.head = to_block(schema.empty_table())
-        self._names: list[str] = schema.names
-        stored = (schema.pandas_metadata or {}).get("index_columns", [])
-        self.index = frozenset(c for c, name in enumerate(schema.names) if name in stored)
+            self._schema = self._read_schema()
+        self.head, self.unused = head_block(self._schema, self._first), index_columns(self._schema)
 
     @abstractmethod
-    def _schema(self) -> Any: ...
+    def _read_schema(self) -> Any: ...
 
     @abstractmethod
-    def _batches(self, request: Request, columns: Sequence[int], rows: int) -> Iterator[Any]: ...
+    def _batches(
+        self, request: Request, names: list[str], rows: int, budget: Budget
+    ) -> Iterator[Any]: ...
 
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
-        columns, names = request.columns() or [0], self._names
-        # A batch and its conversion are alive together.
-        rows = rows_per_chunk(chunk_bytes, 16 * len(columns))
+    def _first(self, name: str) -> Iterator[Any]:
         with self._explained():
-            for batch in self._batches(request, columns, rows):
-                yield Columns(lambda c, batch=batch: batch[names[c]], batch.num_rows, names)  # type: ignore[misc]
+            yield from self._batches(Request(), [name], 256, Budget())
+
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
+        from fastem._sources.arrow import batch_block
+
+        columns, lists = request.columns() or [0], set(self.head.list_columns)
+        width = sum(max(1, width_of(self.head.column(c))) if c in lists else 1 for c in columns)
+        rows = rows_per_chunk(budget.chunk_bytes, 16 * width)  # a batch and its conversion
+        names = [self._schema.field(c).name for c in columns]
+        with self._explained():
+            for batch in self._batches(request, names, rows, budget):
+                yield batch_block(batch, self._schema)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -114,54 +128,23 @@ class _ArrowFile(File):
 
         try:
             yield
-        except (PermissionError, FileNotFoundError, MemoryError):
+        except (PermissionError, FileNotFoundError, MemoryError, SpillError):
             raise
         except (pa.ArrowException, OSError) as error:
             raise damaged(self.path, self.form, error) from None
 
 
-class ParquetFile(_ArrowFile):
-    form = "a Parquet file"
-
-    def _schema(self) -> Any:
-        with self._open() as file:
-            self.n_rows = file.metadata.num_rows
-            return file.schema_arrow
-
-    def _batches(self, request: Request, columns: Sequence[int], rows: int) -> Iterator[Any]:
-        from fastem._sources.arrow import is_text
-
-        # Text is stored as codes already, so it need not be hashed again.
-        coded = [self._names[c] for c in request.categories if is_text(self.head.column(c).type)]
-        with self._open(read_dictionary=coded) as file:
-            names = [self._names[c] for c in columns]
-            yield from file.iter_batches(rows, columns=names, use_threads=False)
-
-    @contextmanager
-    def _open(self, **options: Any) -> Iterator[Any]:
-        import pyarrow as pa
-        from pyarrow import parquet
-
-        with pa.OSFile(str(self.path)) as source:
-            # With no buffer size, or with pre-buffering, a whole row group is read at once.
-            yield parquet.ParquetFile(
-                source,
-                pre_buffer=False,
-                buffer_size=1 << 16,
-                page_checksum_verification=True,
-                **options,
-            )
-
-
-class IpcFile(_ArrowFile):
+class IpcFile(ArrowFile):
     form = "an Arrow IPC file"
 
-    def _schema(self) -> Any:
+    def _read_schema(self) -> Any:
         with self._open() as reader:
             return reader.schema
 
-    def _batches(self, request: Request, columns: Sequence[int], rows: int) -> Iterator[Any]:
-        with self._open(included_fields=list(columns)) as reader:
+    def _batches(
+        self, request: Request, names: list[str], rows: int, budget: Budget
+    ) -> Iterator[Any]:
+        with self._open(included_fields=list(map(self._schema.get_field_index, names))) as reader:
             if hasattr(reader, "get_batch"):
                 yield from map(reader.get_batch, range(reader.num_record_batches))
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import unicodedata
+import uuid
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from fastem._sources.cells import COMPLEX, BadCell, is_missing
-from fastem._sources.table import Coded
+from fastem._sources.table import Categories, Coded
 from fastem._types import Array
 
-_NARROW = 256  # a range of integers up to this wide serves as levels, used or not
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_NARROW = 127  # a range of integers up to this wide serves as levels, used or not
+_STRIP_CELLS = 100_000  # transposed at a time, within the cache
+_SPELT = ("Period", "Interval")  # types of pandas
 _NO_LEVELS = np.empty(0, np.int64)
 
 
@@ -23,43 +25,37 @@ def encode(values: Array) -> Coded:
     """Encode one column."""
     if isinstance(values, np.ma.MaskedArray):
         present = np.flatnonzero(~np.ma.getmaskarray(values))
-        codes = np.full(len(values), -1)
-        codes[present] = np.arange(len(present))
-        return recode(codes, values.data[present])
+        codes, distinct = np.full(len(values), -1), _NO_LEVELS
+        if len(present):
+            codes[present], distinct = _factorise(values.data[present])
+        return recode(codes, distinct)
     values = np.ascontiguousarray(values)
     if values.dtype.kind in "biuf" and (narrow := encode_narrow(values[:, None])):
-        return narrow[0]
+        return next(iter(narrow))
     return recode(*_factorise(values))
 
 
-def encode_narrow(matrix: Array) -> list[Coded] | None:
+def encode_narrow(matrix: Array) -> Categories | None:
     """Encode all columns by subtraction, if they hold a narrow range of whole numbers."""
-    kind = matrix.dtype.kind
-    low, high = matrix.min().item(), matrix.max().item()
-    holes = low != low
-    if holes:
-        low, high = np.fmin.reduce(matrix, None).item(), np.fmax.reduce(matrix, None).item()
+    kind, (n_rows, n_columns) = matrix.dtype.kind, matrix.shape
+    matrix = matrix.view(np.uint8) if kind == "b" else matrix
+    low, high = np.fmin.reduce(matrix, None).item(), np.fmax.reduce(matrix, None).item()
     if not (high - low < _NARROW and -(2**52) < low < 2**52 and low == int(low)):
         return None
-    n_rows, n_columns = matrix.shape
-    dtype = _code_type(int(high - low) + 1)
-    codes = np.empty((n_columns, n_rows), dtype)
-    step = max(250, 100_000 // n_columns)  # a strip that is transposed within the cache
+    codes, step = np.empty((n_columns, n_rows), np.int8), max(250, _STRIP_CELLS // n_columns)
     for start in range(0, n_rows, step):
         strip = matrix[start : start + step]
+        strip = strip - low if low else strip
         if kind == "f":
             if (strip > np.floor(strip)).any():
                 return None
-            strip = np.fmax(strip - low, -1) if holes else strip - low
-        elif low and kind != "b":
-            strip = strip - low  # may wrap around in int8, which the unsigned cast undoes
-            strip = strip.astype(np.uint8)
-        codes[:, start : start + step] = strip.astype(dtype, copy=False).T
-    levels = np.array([False, True]) if kind == "b" else np.arange(int(low), int(high) + 1)
-    return [Coded(column, levels) for column in codes]
+            strip = np.fmax(strip, -1)
+        codes[:, start : start + step] = strip.astype(np.int8).T
+    levels = np.arange(int(low), int(high) + 1).astype(bool if kind == "b" else np.int64)
+    return Categories(codes, (levels,) * n_columns, (False,) * n_columns)
 
 
-def recode(codes: Array, values: Array) -> Coded:
+def recode(codes: Array, values: Array, ordered: bool = False) -> Coded:
     """Turn codes into `values`, which may repeat, be missing or be of any type, into levels."""
     try:
         renumber, levels = _levels(values)
@@ -70,11 +66,14 @@ def recode(codes: Array, values: Array) -> Coded:
             raise
         values = values.astype(object)  # no row holds the bad value
         values[bad.row] = None
-        return recode(codes, values)
+        return recode(codes, values, ordered)
+    if ordered:  # the levels of numbers come sorted
+        order = np.array(list(dict.fromkeys(renumber[renumber >= 0].tolist())), np.intp)
+        renumber, levels = np.append(order.argsort(), -1)[renumber], levels[order]
     dtype = _code_type(len(levels))
     if np.array_equal(renumber, np.arange(len(values))):
-        return Coded(codes.astype(dtype), levels)
-    return Coded(np.append(renumber, -1).astype(dtype).take(codes), levels)
+        return Coded(codes.astype(dtype), levels, ordered)
+    return Coded(np.append(renumber, -1).astype(dtype).take(codes), levels, ordered)
 
 
 def _code_type(n_levels: int) -> Any:
@@ -82,35 +81,16 @@ def _code_type(n_levels: int) -> Any:
 
 
 def _factorise(values: Array) -> tuple[Array, Array]:
-    """Codes and the values that they stand for, by one round of hashing the cells' bytes.
+    """Codes, and the values that they stand for. Objects are told apart by their addresses."""
+    from fastem._kernels.text import factorise  # late, so that `fastem --help` loads no Numba
 
-    The bytes of an object are its address. Cells that lose their slot stand for themselves.
-    """
     if values.dtype.kind in "TV" or not values.itemsize:
         values = values.astype(object)
-    width = next(width for width in (8, 4, 2, 1) if values.itemsize % width == 0)
-    if values.dtype.kind == "O":
-        words = np.frombuffer(values.tobytes(), f"u{width}")[None]
-    else:
-        words = np.ascontiguousarray(values[:, None].view(f"u{width}").T)
-    keys = words[0] * _GOLDEN
-    for word in words[1:]:
-        keys += word
-        keys *= _GOLDEN
-    bits = min(16, len(values).bit_length() + 2)
-    slots = (keys >> np.uint64(64 - bits)).view(np.int64)
-    owners = np.full(1 << bits, -1, np.int32)
-    owners[slots] = np.arange(len(values), dtype=np.int32)
-    taken = np.flatnonzero(owners >= 0)
-    winners = owners[taken]
-    owners[taken] = np.arange(len(taken))
-    codes = owners.take(slots).astype(np.intp)
-    lost = np.zeros(len(values), bool)
-    for word in words:
-        lost |= word[winners].take(codes) != word
-    losers = np.flatnonzero(lost)
-    codes[losers] = len(winners) + np.arange(len(losers))
-    return codes, values[np.concatenate([winners, losers])]
+    cells = np.frombuffer(values.tobytes(), np.uint8).reshape(len(values), -1)
+    if values.itemsize % 8:
+        cells = np.pad(cells, ((0, 0), (0, -values.itemsize % 8)))
+    codes, firsts = factorise(cells.view(np.uint64))
+    return codes, values[firsts]
 
 
 def _levels(values: Array) -> tuple[Array, Array]:
@@ -138,8 +118,10 @@ def _levels(values: Array) -> tuple[Array, Array]:
 
 
 def _object_levels(cells: list[Any]) -> tuple[Array, Array]:
-    if set(map(type, cells)) != {str}:
-        cells = [_plain(row, cell) for row, cell in enumerate(cells)]
+    cells = [
+        (cell if cell.strip() else None) if type(cell) is str else _plain(row, cell)
+        for row, cell in enumerate(cells)
+    ]
     distinct = [cell for cell in dict.fromkeys(cells) if cell is not None]
     index = {None: -1} | {cell: code for code, cell in enumerate(distinct)}
     renumber = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
@@ -150,7 +132,7 @@ def _object_levels(cells: list[Any]) -> tuple[Array, Array]:
         # An accent may be its own character, as macOS writes it. The word is the same.
         composed = [unicodedata.normalize("NFC", cell) for cell in distinct]
         if composed != distinct:
-            return recode(renumber, np.array(composed, dtype=object))
+            return recode(renumber, np.array(composed, dtype=object))[:2]
         return renumber, np.array(distinct, dtype=object)
     if len(numbers) < len(distinct):
         word = next(cell for cell in distinct if isinstance(cell, str))
@@ -160,24 +142,35 @@ def _object_levels(cells: list[Any]) -> tuple[Array, Array]:
     return levels.codes, levels.levels
 
 
+def spelt_date(moment: datetime.date) -> str:
+    """The same in every format: to the microsecond, and a day without a time."""
+    if isinstance(moment, datetime.datetime):
+        moment = datetime.datetime.combine(moment.date(), moment.timetz())
+    return str(moment).removesuffix(" 00:00:00")
+
+
 def _plain(row: int, cell: Any) -> str | bool | int | float | None:
     """The cell as a value that can be a level."""
     if is_missing(cell):
         return None
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
-    if isinstance(cell, Integral):
+    if isinstance(cell, Integral) and not isinstance(cell, np.timedelta64):
         if abs(int(cell)) >= 2**63:
             raise BadCell(row, cell, "is too large for a level. Use text.")
         return int(cell)
-    if isinstance(cell, Real | Decimal):
+    if isinstance(cell, Real | Decimal) and not isinstance(cell, np.timedelta64):
         return float(cell)
     if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
+        cell = cell.decode(errors="backslashreplace")
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return _plain(row, cell.astype(f"{cell.dtype.kind}8[us]").item())
     if isinstance(cell, datetime.date):
-        return str(cell).removesuffix(" 00:00:00")  # a day is one level in every format
-    if isinstance(cell, str | datetime.time | datetime.timedelta):
-        return str(cell)
+        return spelt_date(cell)
+    if isinstance(cell, datetime.timedelta):  # pandas has a spelling of its own
+        return str(datetime.timedelta(cell.days, cell.seconds, cell.microseconds))
+    if isinstance(cell, str | datetime.time | uuid.UUID) or type(cell).__name__ in _SPELT:
+        return str(cell) if str(cell).strip() else None
     if isinstance(cell, complex | np.complexfloating):
         raise BadCell(row, cell, COMPLEX)
     problem = f"cannot be a level: the argument must be a string or a number, not {type(cell)}."

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastem._sources.blocks import Block, Columns, Matrix, Sparse, names_of
+from fastem._sources.budget import Budget
 from fastem._sources.chunking import BlockTable, check_names, check_shape
-from fastem._sources.table import Chunk, Request, listed
+from fastem._sources.concurrency import Workers
+from fastem._sources.table import Chunk, Request, find_names, listed
 from fastem._types import Array, Data
 
 
@@ -23,31 +25,35 @@ class MemoryTable(BlockTable):
 
     def __init__(self, block: Block) -> None:
         self._block = block
-        self.names, self.n_columns, self.n_rows = block.names, block.n_columns, block.size
+        self.n_rows = block.size
         self.direct = type(block) is Matrix and block.ready
         if not (block.size and block.n_columns):
             check_shape((block.size, block.n_columns), "the data")
         check_names(block.names, "the data")
+        self._begin(block)
 
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         yield self._block
 
-    def read(self, request: Request, chunk_bytes: int) -> Iterator[Chunk]:
-        block = self._block
-        if type(block) is not Matrix or not block.ready or not block.is_whole(request.numbers):
-            return super().read(request, chunk_bytes)
-        if len(request.categories) or len(request.counts) or len(request.keep):
-            return super().read(request, chunk_bytes)
+    def read(self, request: Request, budget: Budget) -> Iterator[Chunk]:
+        block, others = (
+            self._block,
+            len(request.categories) + len(request.counts) + len(request.keep),
+        )
+        if (
+            not (self.direct and isinstance(block, Matrix) and block.is_whole(request.numbers))
+            or others
+        ):
+            return super().read(request, budget)
         if request.weights is None and request.labels is None:
-            return iter((Chunk(0, block.size, block.array, (), None, None, None, None),))
-        return super().read(request, sys.maxsize)
-
-    def numeric(self, column: int) -> bool:
-        return self._block.numeric(column)
+            return iter((Chunk(0, block.size, block.array, None, None, None, None, None),))
+        return self._chunks(request, budget, sys.maxsize)  # one view of all the rows
 
 
 class ChunkedTable(BlockTable):
     """The chunks that a function yields. The first call is shared by opening and reading."""
+
+    reuses_buffers = True
 
     def __init__(self, function: Callable[[], Iterable[Data]], once: bool = False) -> None:
         self._function, self.once = function, once
@@ -56,9 +62,8 @@ class ChunkedTable(BlockTable):
         first = next(blocks, None)
         if first is None:
             raise ValueError("There are no rows in the data: it yielded no chunk that has any.")
-        self._first = first
         self._started: Iterator[Block] | None = chain([first], blocks)
-        self.names, self.n_columns = first.names, first.n_columns
+        self._begin(first)
         check_shape((first.size, first.n_columns), "the first chunk")
 
     def _call(self) -> Iterator[Block]:
@@ -78,7 +83,7 @@ class ChunkedTable(BlockTable):
             if block.size:
                 yield block
 
-    def blocks(self, request: Request, chunk_bytes: int) -> Iterator[Block]:
+    def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         blocks, self._started = self._started, None
         if blocks is None and self.once:
             raise ValueError(ONE_SHOT)
@@ -88,7 +93,7 @@ class ChunkedTable(BlockTable):
             start += block.size
 
     def _matched(self, block: Block, start: int) -> Block:
-        names, theirs = self.names, block.names
+        names, theirs = self._head.names, block.names
         if block.n_columns != self.n_columns:
             raise ValueError(
                 f"The chunk at row {start:,} has {block.n_columns} columns, but the first has "
@@ -96,15 +101,12 @@ class ChunkedTable(BlockTable):
             )
         if names is None or theirs is None or names == theirs:
             return block
-        if set(names) != set(theirs):
+        if None in (found := find_names(theirs, names)):
             raise ValueError(
                 f"The chunk at row {start:,} has columns {listed(theirs)}, but the first has "
                 f"{listed(names)}. Give every chunk the same columns."
             )
-        return block.rearranged(dict(enumerate(map(theirs.index, names))), names)
-
-    def numeric(self, column: int) -> bool:
-        return self._first.numeric(column)
+        return block.rearranged(dict(enumerate(found)), names)  # type: ignore[arg-type]
 
 
 ONE_SHOT = (
@@ -117,27 +119,38 @@ def to_block(data: Data, stable: bool = True) -> Block:
     """Wrap any kind of data that is in memory."""
     if isinstance(data, np.ndarray):
         return _from_array(data, stable)
-    if _is(data, "pandas", "DataFrame"):
+    if is_a(data, "pandas", "DataFrame"):
         return _from_pandas(data)
-    if _is(data, "polars", "DataFrame"):
-        return Columns(lambda c: data.to_series(c).to_arrow(), data.height, data.columns)
-    if _is(data, "pyarrow", "Table") or _is(data, "pyarrow", "RecordBatch"):
-        return Columns(data.column, data.num_rows, data.schema.names)
-    if _is(data, "scipy.sparse", "sparray") or _is(data, "scipy.sparse", "spmatrix"):
+    if is_a(data, "polars", "DataFrame"):
+        return _from_polars(data)
+    if is_a(data, "pyarrow", "Table") or is_a(data, "pyarrow", "RecordBatch"):
+        from fastem._sources.arrow import batch_block
+
+        return batch_block(data, data.schema)
+    if hasattr(data, "tocsr"):
         check_matrix(data.shape, data.dtype, "sparse data")
         return Sparse(data)
     if isinstance(data, list | tuple):
         return _from_array(_from_rows(data), stable)
     if hasattr(data, "__array__"):
         return _from_array(np.asarray(data), stable)
-    hint = " Call its collect() method first." if _is(data, "polars", "LazyFrame") else ""
     raise TypeError(
         f"Cannot read rows from {type(data).__name__}. Pass a 2-D array, nested lists, a data "
-        f"frame, a path, or a function that returns an iterator of chunks.{hint}"
+        f"frame, a path, or a function that returns an iterator of chunks."
     )
 
 
-def _is(data: Data, module: str, name: str) -> bool:
+def is_frame(data: Data) -> bool:
+    kinds = [
+        ("pandas", "DataFrame"),
+        ("polars", "DataFrame"),
+        ("pyarrow", "Table"),
+        ("pyarrow", "RecordBatch"),
+    ]
+    return any(is_a(data, *kind) for kind in kinds)
+
+
+def is_a(data: Data, module: str, name: str) -> bool:
     """`isinstance`, without importing a library that the user has not."""
     return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
@@ -146,7 +159,8 @@ def _from_array(array: Array, stable: bool) -> Block:
     if type(array) is not np.ndarray and not (array.dtype.names or np.ma.is_masked(array)):
         array = np.asarray(array)
     if (names := array.dtype.names) and array.ndim == 1:
-        return Columns(lambda c: array[names[c]], len(array), names)
+        lists = [c for c, name in enumerate(names) if array.dtype[name].shape]
+        return Columns(lambda c: array[names[c]], len(array), names, None, lists)
     check_matrix(array.shape, array.dtype, "the data")
     return Matrix(array, stable)
 
@@ -201,17 +215,46 @@ def _from_pandas(frame: Any) -> Block:
             matrix = Matrix(np.array(frame.to_numpy(), order="C"))
             matrix.names = names_of(labels)
             return matrix
-    return Columns(lambda c: _from_series(frame.iloc[:, c]), len(frame), labels)
+    lists = [c for c, dtype in enumerate(frame.dtypes.tolist()) if _may_hold_vectors(dtype)]
+    return Columns(lambda c: _from_series(frame.iloc[:, c]), len(frame), labels, None, lists)
+
+
+def _may_hold_vectors(dtype: Any) -> bool:
+    return dtype.kind == "O" and (
+        isinstance(dtype, np.dtype) or "list" in dtype.name or "tensor" in dtype.name
+    )
+
+
+def _from_polars(frame: Any) -> Block:
+    kinds = [type(dtype).__name__ for dtype in frame.dtypes]
+
+    def column(c: int) -> Any:
+        series = frame.to_series(c)
+        if kinds[c] in ("Object", "Int128", "UInt128"):  # which Arrow cannot hold
+            return np.fromiter(series, object, len(series))
+        return series.to_arrow()
+
+    lists = [c for c, kind in enumerate(kinds) if kind in ("List", "Array", "Object")]
+    return Columns(column, frame.height, frame.columns, None, lists)
 
 
 def _from_series(series: Any) -> Any:
     dtype = series.dtype
-    if isinstance(dtype, np.dtype) or _is(dtype, "pandas", "SparseDtype"):
+    if isinstance(dtype, np.dtype) or is_a(dtype, "pandas", "SparseDtype"):
         return series.to_numpy()
     import pyarrow as pa
 
     if dtype.name == "category":
-        plain = ("string", "integer", "floating", "boolean", "empty")
+        plain = (
+            "string",
+            "integer",
+            "floating",
+            "boolean",
+            "empty",
+            "date",
+            "datetime64",
+            "timedelta64",
+        )
         if dtype.categories.inferred_type not in plain:
             series = series.cat.rename_categories(str)  # intervals from `cut`, periods, mixtures
     elif dtype.name.startswith(("period", "interval")):

@@ -16,6 +16,8 @@ from fastem._sources.shelf import SpillError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = r"^[\t\r]*[-+=@]"
+_NUMBER = r"^[-+][0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%?\s*$"
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -82,8 +84,13 @@ def _cannot_write(path: PathLike, error: OSError) -> OSError:
     )
 
 
-def write_table(path: PathLike, tables: Iterable[Any], inputs: Iterable[PathLike] = ()) -> None:
-    """Stream pyarrow tables to one Parquet, CSV or TSV file, chosen by the suffix of `path`."""
+def write_table(
+    path: PathLike, tables: Iterable[Any], inputs: Iterable[PathLike] = (), exact_text: bool = False
+) -> int:
+    """Stream pyarrow tables to one Parquet, CSV or TSV file, chosen by the suffix of `path`.
+
+    Returns how many cells were given an apostrophe, so that a spreadsheet will not run them.
+    """
     name = Path(path).name.lower()
     delimiter = _DELIMITERS.get(Path(name.removesuffix(".gz")).suffix)
     if delimiter is None and not name.endswith((".parquet", ".pq")):
@@ -92,7 +99,8 @@ def write_table(path: PathLike, tables: Iterable[Any], inputs: Iterable[PathLike
             "End its name with .parquet, .csv, .tsv, .csv.gz or .tsv.gz."
         )
     with atomic(path, inputs) as temporary, ExitStack() as stack:
-        rest = iter(tables)
+        guard = _FormulaGuard()
+        rest = iter(tables) if exact_text or delimiter is None else map(guard, tables)
         first = next(rest, None)
         if first is None:
             raise ValueError(f"There are no rows to write to {path}.")
@@ -103,6 +111,38 @@ def write_table(path: PathLike, tables: Iterable[Any], inputs: Iterable[PathLike
         writer = stack.enter_context(_writer(sink, schema, delimiter))
         for table in chain([first], rest):
             writer.write_table(_conformed(table, schema, path))
+    return guard.n_cells + guard.n_names
+
+
+class _FormulaGuard:
+    """Puts an apostrophe before text that a spreadsheet would run, and counts such cells."""
+
+    n_cells = n_names = 0
+
+    def __call__(self, table: Any) -> Any:
+        import pyarrow as pa
+
+        names, self.n_names = self._guarded(pa.array(table.column_names))
+        columns = [self._guarded(column) for column in table.columns]
+        self.n_cells += sum(n for _, n in columns)
+        return pa.table([column for column, _ in columns], names=names.to_pylist())
+
+    @staticmethod
+    def _guarded(column: Any) -> tuple[Any, int]:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        if not any(word in str(column.type) for word in ("string", "binary")) or pa.types.is_nested(
+            column.type
+        ):
+            return column, 0
+        text = column.cast(pa.string())
+        runs = pc.and_not(
+            pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
+        )
+        return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text), pc.sum(
+            runs
+        ).as_py() or 0
 
 
 def _writer(sink: Any, schema: Any, delimiter: str | None) -> Any:

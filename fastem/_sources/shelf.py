@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastem._sources.budget import Budget, Recycler
-from fastem._sources.prefetch import prefetch
+from fastem._sources.concurrency import prefetch
 
 T = TypeVar("T")
 _ALIGNMENT = 64
@@ -34,7 +34,7 @@ class Shelf(Generic[T]):
         self._source: Iterator[T] | None = iter(items)
         self._budget = budget
         self._held: list[T] = []
-        self._spill: _Spill | None = None
+        self._spill: Spill | None = None
         self._failure: BaseException | None = None
         budget.shelves.add(self)
 
@@ -48,7 +48,7 @@ class Shelf(Generic[T]):
                 yield self._held[done]
                 done += 1
             elif self._spill and done < len(self._held) + spilled:
-                yield from prefetch(self._spill.replay(done - len(self._held), spilled))
+                yield from prefetch(map(self._spill.load, range(done - len(self._held), spilled)))
                 done = len(self._held) + spilled
             elif self._source is None:
                 return
@@ -81,19 +81,23 @@ class Shelf(Generic[T]):
         return [item]
 
     def _keep(self, item: T) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
-        parts = [memoryview(outline), *(buffer.raw() for buffer in buffers)]
-        size = sum(part.nbytes + 128 for part in parts)  # 128: an array's own header
+        size = sum(part.nbytes + 128 for part in _pickled(item))  # 128: an array's own header
         if self._spill is None and self._budget.has_room(size):
             self._held.append(item)
             self.resident += size
         else:
-            self._spill = self._spill or _Spill()
-            self._spill.append(parts)
+            self._spill = self._spill or Spill()
+            self._spill.append(item)
 
 
-class _Spill:
+def _pickled(item: Any) -> list[memoryview]:
+    """An outline, and then the item's own buffers."""
+    buffers: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
+    return [memoryview(outline), *(buffer.raw() for buffer in buffers)]
+
+
+class Spill:
     """Pickles with their arrays laid beside them, in a file that has no name."""
 
     def __init__(self) -> None:
@@ -105,7 +109,9 @@ class _Spill:
         self._recycler = Recycler()
         self.close = weakref.finalize(self, self._file.close)
 
-    def append(self, parts: list[memoryview]) -> None:
+    def append(self, item: Any) -> int:
+        """Returns its place, for `load`."""
+        parts = _pickled(item)
         sizes = [part.nbytes for part in parts]
         starts = _starts(sizes)
         try:
@@ -123,17 +129,18 @@ class _Spill:
             ) from None
         self.records.append((self._end, np.array(sizes)))
         self._end += starts[-1]
+        return len(self.records) - 1
 
-    def replay(self, first: int, stop: int) -> Iterator[Any]:
-        for offset, packed in self.records[first:stop]:
-            sizes = packed.tolist()
-            starts = _starts(sizes)
-            record = self._recycler.empty((starts[-1],), np.uint8)
-            with self._lock:
-                self._file.seek(offset)
-                fill(self._file, record.data)
-            outline, *buffers = (record[start : start + n] for start, n in zip(starts, sizes))
-            yield pickle.loads(outline.data, buffers=buffers)
+    def load(self, place: int) -> Any:
+        offset, packed = self.records[place]
+        sizes = packed.tolist()
+        starts = _starts(sizes)
+        record = self._recycler.empty((starts[-1],), np.uint8)
+        with self._lock:
+            self._file.seek(offset)
+            fill(self._file, record.data)
+        outline, *buffers = (record[start : start + n] for start, n in zip(starts, sizes))
+        return pickle.loads(outline.data, buffers=buffers)
 
 
 def fill(file: io.RawIOBase, buffer: memoryview) -> bool:

@@ -52,4 +52,4 @@ class Stream(Generic[T]):
 def stream_of(table: Table, request: Request, budget: Budget) -> Stream[Chunk]:
     if partitions := getattr(table, "partitions", None):
         return partitions(request, budget)
-    return Stream(lambda: table.read(request, budget.chunk_bytes), budget)
+    return Stream(lambda: table.read(request, budget), budget)

@@ -3,14 +3,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fastem._sources import Request, open_table
+from fastem._sources import Budget, Request, open_table
 
 
 def _read(data, chunk_bytes=1 << 20, **fields):
     """Read a whole table; with no fields, its default columns as numbers."""
     table = open_table(data)
     request = Request(**fields) if fields else Request(numbers=table.default_columns())
-    chunks = list(table.read(request, chunk_bytes))
+    chunks = list(table.read(request, Budget(16 * chunk_bytes, 2)))
     sizes = [chunk.size for chunk in chunks]
     assert [chunk.start for chunk in chunks] == np.cumsum([0, *sizes[:-1]]).tolist()
     whole = SimpleNamespace(table=table, chunks=chunks)
@@ -19,7 +19,7 @@ def _read(data, chunk_bytes=1 << 20, **fields):
             setattr(whole, field, np.concatenate([getattr(chunk, field) for chunk in chunks]))
     whole.categories = [
         [cell for coded in column for cell in _decoded(coded)]
-        for column in zip(*(chunk.categories for chunk in chunks))
+        for column in zip(*(chunk.categories or () for chunk in chunks))
     ]
     return whole
 

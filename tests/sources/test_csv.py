@@ -168,5 +168,7 @@ def test_real_files_match_pandas(read, shared):
 
 
 def test_rows_that_are_wholly_missing_stay(read, saved):
-    assert np.isnan(read(saved(CLEAN + ",\n1,2\n,\n")).numbers[[3, 5]]).all()
+    gappy = saved(CLEAN + ",\n1,2\n,\n")
+    assert np.isnan(read(gappy, numbers=[0, 1], every_row=True).numbers[[3, 5]]).all()
+    assert len(read(gappy).numbers) == 5
     assert len(read(saved(CLEAN + ",\n", skip_footer=0)).numbers) == 4

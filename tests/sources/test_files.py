@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastem._sources import Request, open_table, scan
+from fastem._sources import Budget, Request, open_table, scan
 
 X = np.random.default_rng(0).normal(size=(3000, 3))
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -52,7 +52,7 @@ def test_a_truncated_file_is_an_error(read, tmp_path, name):
 def test_a_changed_file_is_an_error(tmp_path, name, chunks_before):
     path = tmp_path / name
     WRITERS[name](FRAME, path)
-    chunks = open_table(path).read(Request(numbers=[1]), 1 << 12)
+    chunks = open_table(path).read(Request(numbers=[1]), Budget(1 << 16))
     for _ in range(chunks_before):
         next(chunks)
     WRITERS[name](FRAME[:2000], path)
@@ -99,8 +99,8 @@ def test_bad_paths(tmp_path):
     for name, error, message in [
         ("*.npy", FileNotFoundError, "No file matches"),
         ("y.npy", FileNotFoundError, "no file"),
-        ("", IsADirectoryError, "folder"),
-        ("x.xlsx", ValueError, "Cannot tell the format"),
+        ("", ValueError, "several kinds"),
+        ("x.xlsx", ValueError, r"pandas.read_excel\(.*x.xlsx"),
         ("x.csv", ValueError, "empty"),
     ]:
         with pytest.raises(error, match=message):

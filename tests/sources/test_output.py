@@ -1,8 +1,11 @@
 import errno
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
+from fastem import GaussianMixture
 from fastem._sources import atomic, write_table
 
 TABLE = pa.table({"id": ["007", 'a,"b"'], "score": [0.1, -1e-300]})
@@ -57,3 +60,19 @@ def test_types_are_unified_only_without_loss(read, tmp_path):
     for later in (["007"], [1.5], [[1]]):
         with pytest.raises(ValueError, match='"id" changes from int64'):
             write_table(path, [first, pa.table({"id": later})])
+
+
+def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
+    notes = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "-2.5", "+1e3", "a=b", None]
+    frame = pd.DataFrame({"x": -np.arange(8.0), "=note": notes})
+    model, guarded = GaussianMixture().fit(frame[["x"]]), [f"'{note}" for note in notes[:4]]
+    with pytest.warns(UserWarning, match="5 cells.*exact_text=True") as caught:
+        model.predict_to(frame, tmp_path / "out.csv", keep=["x", "=note"])
+    assert len(caught) == 1
+    out = pd.read_csv(tmp_path / "out.csv")
+    assert out["'=note"][:7].tolist() == guarded + notes[4:7]
+    assert out["x"].tolist() == frame["x"].tolist()
+    model.predict_to(frame, tmp_path / "out.csv", keep="=note", exact_text=True)
+    model.predict_to(frame, tmp_path / "out.parquet", keep="=note")
+    for out in pd.read_csv(tmp_path / "out.csv"), pd.read_parquet(tmp_path / "out.parquet"):
+        assert out["=note"][:7].tolist() == notes[:7]

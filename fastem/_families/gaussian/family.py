@@ -64,7 +64,9 @@ class GaussianFamily(Family):
         """Only for a prior: the product wakes BLAS's threads, which then spin against ours."""
         return self.prior is not None and not self.structure.diagonal
 
-    def encode(self, chunk: Chunk, table: Table, columns: tuple[int, ...]) -> tuple[Any, None]:
+    def encode(
+        self, chunk: Chunk, table: Table, columns: tuple[int, ...], n_threads: int
+    ) -> tuple[Any, None]:
         return chunk.numbers, None
 
     def survey(self, part: Array, n_threads: int) -> Array:
