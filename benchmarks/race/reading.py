@@ -83,7 +83,7 @@ FILES = [
     for content in ("numbers", "levels")
 ]
 CATEGORIES = {
-    "binary Fashion-MNIST": data.binary_fashion,
+    "binary Fashion-MNIST": data.fashion,
     "1M x 20 whole numbers": lambda: np.random.default_rng(0).integers(5, size=(10**6, 20)),
     "1M x 20 words in pandas": lambda: rows_of("levels", 10**6).to_pandas(),
 }

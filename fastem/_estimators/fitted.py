@@ -169,8 +169,9 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         )
         if n := write_table(path, chunks.transform(tabulate), data.table.paths, exact_text):
             warn(
-                f"{n:,} {'cell starts' if n == 1 else 'cells start'} with =, +, - or @, and got an apostrophe in {path} so "
-                "that a spreadsheet will not run the text. To write it exactly, pass exact_text=True.",
+                f"{n:,} {'cell' if n == 1 else 'cells'} of {path} got a leading apostrophe, since "
+                "a spreadsheet runs text that starts with =, +, - or @. To write such text "
+                "exactly, pass exact_text=True.",
                 UserWarning,
             )
 

@@ -55,5 +55,6 @@ def precompile() -> None:
             _exercise(Mixture(2, **{k: v for k, v in kinds.items() if k != absent}), counts)
         for n_levels in 1 << 7, 1 << 15:  # each takes wider codes
             _exercise(CategoricalMixture(), np.arange(2 * n_levels)[:, None] // 2)
-        text.padded(np.zeros(1, np.uint8), np.arange(2), 1)
+        for n_words, index in itertools.product(text.WORD_COUNTS, (np.int32, np.int64)):
+            text.factorise(np.zeros(1, np.uint8), np.arange(2).astype(index), 8 * n_words)
         text.plainly_quoted(memoryview(bytes(8)), ord(","), ord('"'))

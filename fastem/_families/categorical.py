@@ -146,7 +146,7 @@ class CategoricalFamily(TableFamily):
     def for_sample(self, part: Array, n_rows: int) -> tuple[Self, Array]:
         smoothed, _ = super().for_sample(part, n_rows)
         family = smoothed.with_levels(self.levels, self.packing.missing, n_rows)
-        return family, family.packing.codes(self.packing.digits(part))
+        return family, self.packing.repacked(part, family.packing)
 
     def rearranger(self, sample: Batch, n_rows: int) -> Any:
         alone = len(sample.parts) == 1 and sample.labels is None
@@ -167,6 +167,11 @@ class CategoricalFamily(TableFamily):
     def n_observed(self, part: Array) -> Array:
         answers = np.diff(self.packing.levels_of_cells.indptr)
         return answers[part + self.packing.offsets].sum(axis=1)
+
+    def _mean_counts(self, part: Array, shares: Array) -> Array:
+        cells, n_cells = (part + self.packing.offsets).ravel(), self.packing.sizes.sum()
+        totals = np.bincount(cells, shares.repeat(part.shape[1]), n_cells)
+        return self.packing.cells_of_levels @ totals
 
     def _by_cell(self, part: Array) -> Any:
         from scipy.sparse import csr_array

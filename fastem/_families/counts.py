@@ -6,11 +6,12 @@ Rows stay sparse. Cell j holds column j's count; for Poisson columns, cell d + j
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastem._families.family import Cost
+from fastem._families.family import Coarsening, Cost
 from fastem._families.tabular import TableFamily, TableMeans, TableParams, logarithm
 from fastem._kernels.tables import padded_components
 from fastem._sources import Chunk, Table
@@ -18,6 +19,7 @@ from fastem._sources.batch import Ragged
 from fastem._types import Array
 
 _LARGEST = 2.0**53
+_SEARCH_CELLS, _SEARCH_COLUMNS = 1 << 20, 5000  # a search holds many models, so it keeps this few
 
 
 def _log_factorials(values: Array) -> Array:
@@ -32,6 +34,11 @@ def _row_sums(rows: Ragged, values: Array) -> Array:
     """`values` has one item for each of the rows' entries, counted from their first."""
     sums = np.add.reduceat(np.append(values, 0.0), rows.starts[:-1] - rows.starts[0])
     return np.where(np.diff(rows.starts) > 0, sums, 0.0)
+
+
+def _moved(places: Array, n_cells: int, rows: Ragged) -> Ragged:
+    matrix = rows.matrix()
+    return Ragged(matrix.indptr, places[matrix.indices], matrix.data, n_cells)
 
 
 def _refuse(chunk: Chunk, table: Table, columns: tuple[int, ...], bad: Array, why: str) -> None:
@@ -68,7 +75,7 @@ class _CountFamily(TableFamily):
         width = padded_components(k)
         return Cost(
             (12 * self.entries + 20) * width,
-            2 * len(self.names) * width,
+            self.n_coordinates * width,
             int(12 * self.entries) + 16,
         )
 
@@ -93,6 +100,22 @@ class MultinomialFamily(_CountFamily):
             raise ValueError("Every count is 0, so there are no proportions to estimate.")
         trials = round(np.clip(np.average(sample.matrix().sum(axis=1), weights=weights), 1, 2**62))
         return replace(super().calibrated(survey, n_rows, sample, weights), trials=trials)
+
+    def coarser(self, k: int) -> Coarsening | None:
+        """The commonest columns, and all the others as one. Those tell little about the groups."""
+        n_kept = max(_SEARCH_CELLS // k, _SEARCH_COLUMNS)
+        if len(self.names) <= 2 * n_kept:
+            return None
+        kept = np.sort(np.argsort(-self.marginal, kind="stable")[:n_kept])
+        places = np.full(len(self.names), n_kept)
+        places[kept] = np.arange(n_kept)
+        marginal = np.bincount(places, self.marginal)
+        shares = self.marginal / marginal[places]
+        return Coarsening(
+            replace(self, names=self.names[: n_kept + 1], marginal=marginal),
+            partial(_moved, places, n_kept + 1),
+            lambda params: TableParams(params.values[..., places] * shares),
+        )
 
     def n_observed(self, part: Ragged) -> Array:
         return np.full(len(part.starts) - 1, part.n_cells)

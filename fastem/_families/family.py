@@ -69,6 +69,14 @@ class Cost(NamedTuple):
     tile_bytes: int = 8192  # of one column; tables like long tiles, in which their cells recur
 
 
+class Coarsening(NamedTuple):
+    """A family with far fewer parameters, which tells components apart nearly as well."""
+
+    family: Any
+    rows: Callable[[Any], Any]  # turns a part of a batch into its own
+    params: Callable[[Any], Any]  # turns its parameters into those with the same posteriors
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family(ABC):
     names: tuple[str, ...]  # of its columns, ready for messages
@@ -177,6 +185,9 @@ class Family(ABC):
 
     # Acceleration
 
+    def accelerates(self, k: int) -> bool:
+        return True
+
     @abstractmethod
     def navigator(
         self, chart: Chart, stats: Any, trial: Any, kept: Any, live: Array, n_threads: int
@@ -197,6 +208,10 @@ class Family(ABC):
     @abstractmethod
     def split(self, stats: Any, rng: np.random.Generator) -> tuple[Any, Any]:
         """Two random halves of each component."""
+
+    def coarser(self, k: int) -> Coarsening | None:
+        """What to search with, if this family is too large."""
+        return None
 
     def narrowed(self, stats: Any, parent: Any, factor: Array) -> Any:
         """`stats` from `around`, spread `factor` times as widely as `parent`."""

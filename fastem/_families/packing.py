@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastem._kernels.levels import pack
 from fastem._types import Array
 
 MOST_LEVELS = 65_535
@@ -52,21 +53,23 @@ class Packing:
         strides, radices = self.strides.astype(np.uint32), self.radices.astype(np.uint32)
         return codes[:, self.groups] // strides % radices
 
-    def codes(self, digits: Array) -> Array:
-        firsts = np.searchsorted(self.groups, np.arange(len(self.sizes)))
-        return np.array(
-            np.add.reduceat(digits * self.strides, firsts, axis=1), np.uint16, order="C"
-        )
+    def repacked(self, codes: Array, other: "Packing") -> Array:
+        """The same rows as `other` packs them: each column's digit is looked up from its code."""
+        sizes = self.sizes[self.groups] + 1
+        starts, column = np.append(0, sizes.cumsum()), np.arange(len(sizes)).repeat(sizes)
+        code = np.arange(starts[-1]) - starts[column] - 1
+        digits = code // self.strides[column] % self.radices[column] * other.strides[column]
+        return pack(codes.T.astype(np.int32)[self.groups], starts, digits, other.groups, 1)  # type: ignore[return-value]
 
     def keys(self, codes: Array) -> Array:
         """One integer for each row: exact if `exact_keys`, and otherwise a 64-bit hash."""
-        keys = np.zeros(len(codes), np.uint64)
-        for size, column in zip(self.sizes, codes.T):
-            keys *= np.uint64(size if self.exact_keys else 0x9E3779B97F4A7C15)
-            keys += column
-            if not self.exact_keys:
-                keys ^= keys >> np.uint64(29)
-        return keys
+        if self.exact_keys:
+            factors = np.append(np.cumprod(self.sizes[:0:-1])[::-1], 1).astype(np.uint64)
+        else:
+            factors = np.random.default_rng(0).integers(
+                1 << 64, size=len(self.sizes), dtype=np.uint64
+            )
+        return np.einsum("ig,g->i", codes, factors)
 
     @cached_property
     def exact_keys(self) -> bool:

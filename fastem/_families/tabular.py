@@ -25,6 +25,7 @@ from fastem._types import Array
 DEFAULT_ALPHA = 1e-10
 """Enough to keep every log density finite, and too little to move a log-likelihood."""
 
+_ACCELERATED_CELLS = 1 << 22  # acceleration holds 20 copies of them, and reads all at every step
 _SAMPLE_ALPHA = 0.05  # a zero never recovers under EM, and a sample has many false ones
 
 
@@ -101,8 +102,11 @@ class TableFamily(Family):
     def _by_cell(self, part: Any) -> Any:
         """The rows' counts in each cell, as a SciPy sparse array."""
 
+    def _mean_counts(self, part: Any, shares: Array) -> Array:
+        return self._by_cell(part).T @ shares
+
     def calibrated(self, survey: Array, n_rows: int, sample: Any, weights: Array) -> Self:
-        means = self._by_cell(sample).T @ (weights / weights.sum())
+        means = self._mean_counts(sample, weights / weights.sum())
         return replace(self, marginal=0.99 * means + 0.01 * means.mean())
 
     def adapted(self, survey: Array, part: Any, batch: Batch) -> Self:
@@ -169,6 +173,9 @@ class TableFamily(Family):
 
     def merge(self, a: TableMeans, b: TableMeans, share: Array) -> TableMeans:
         return TableMeans(a.means + share[..., None] * (b.means - a.means))
+
+    def accelerates(self, k: int) -> bool:
+        return k * self.n_coordinates <= _ACCELERATED_CELLS
 
     def navigator(
         self, chart: Chart, stats: TableMeans, trial: Any, kept: Any, live: Array, n_threads: int

@@ -18,6 +18,7 @@ from fastem._kernels.mixing import LOG_LIKELIHOOD, OBJECTIVE, copy_model
 from fastem._kernels.runtime.threads import Launch
 from fastem._types import Array
 
+_SLOWEST_RATE = 0.9999  # at which EM's gains are assumed to shrink
 FLOAT32_RESOLUTION = 5e-7
 """Changes in the objective below this, for each row, are lost in float32 tiles."""
 
@@ -139,8 +140,11 @@ class Textbook(Run):
         if stack.float32 and 0 < self._resolution < FLOAT32_RESOLUTION > change[live].min():
             stack.float32 = False
         else:
-            self.converged |= live & (change < self._resolution)
+            self.converged |= live & (self._remaining(change) < self._resolution)
         live &= ~(self.converged | np.isnan(change)) & (len(self._trace) + 1 < self.max_iter)
+
+    def _remaining(self, change: Array) -> Array:
+        return change
 
     def score_kept(self, model: int) -> None:
         """Find one finished model's log-likelihood, with the pass that is already set up."""
@@ -184,3 +188,14 @@ def within_range() -> Iterator[None]:
             "The values or the weights span so many orders of magnitude that float64 cannot hold "
             "this model's fit. Remove the most extreme, or bring the columns to similar units."
         ) from error
+
+
+class Unaccelerated(Textbook):
+    """Plain EM that stops on the remaining gain, which it estimates by Aitken's method."""
+
+    estimates_gain = True
+    _last_change: Any = np.inf
+
+    def _remaining(self, change: Array) -> Array:
+        rate, self._last_change = change / self._last_change, change
+        return change / (1 - np.where((rate > 0) & (rate < _SLOWEST_RATE), rate, _SLOWEST_RATE))

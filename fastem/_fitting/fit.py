@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastem._families.family import Coarsening
 from fastem._families.gaussian import GaussianFamily
 from fastem._families.model import Model, Params, heaviest_first
 from fastem._families.trees import take
 from fastem._fitting.acceleration import Accelerated
-from fastem._fitting.em import Fits, Hard, Run, Textbook, check_finite
+from fastem._fitting.em import Fits, Hard, Run, Textbook, Unaccelerated, check_finite
 from fastem._fitting.expectation import Measures, measures
 from fastem._fitting.outliers import with_distant_clusters
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rows import Rows
 from fastem._fitting.search import Search, ranking, start_kinds
 from fastem._fitting.starts import Sample, draw_starts
+from fastem._sources.batch import Batch
 from fastem._types import Array
 
 ALGORITHMS = ("auto", "em", "hard")
@@ -102,18 +106,22 @@ def finish_searches(
 ) -> list[Fits]:
     """Each search's start for all the rows."""
     best = {search: search.refine(pool) for search, pool in explored}
-    partial = [s for s in best if s.model.n_components > 1 and s.explored < data.rows.size]
-    models, fits = [s.model for s in partial], [best[s] for s in partial]
+    sampled = [s for s in best if s.model.n_components > 1 and s.explored < data.rows.size]
+    models, fits = [s.model for s in sampled], [best[s] for s in sampled]
     return list(
-        (best | dict(zip(partial, with_distant_clusters(models, fits, data, rng)))).values()
+        (best | dict(zip(sampled, with_distant_clusters(models, fits, data, rng)))).values()
     )
 
 
 def new_run(model: Model, start: Params | Fits, rows: Rows, settings: Settings) -> Run:
     tol, max_iter = settings.tol, settings.max_iter
-    if settings.algorithm == "auto" and max_iter:
+    if (
+        settings.algorithm == "auto"
+        and max_iter
+        and all(f.accelerates(model.n_components) for f in model.families)
+    ):
         return Accelerated(model, start, rows, tol, max_iter, _strictness(rows))
-    kind = Hard if settings.algorithm == "hard" else Textbook
+    kind = {"auto": Unaccelerated, "em": Textbook, "hard": Hard}[settings.algorithm]
     return kind(model, start.params if isinstance(start, Fits) else start, rows, tol, max_iter)
 
 
@@ -122,11 +130,30 @@ def _strictness(rows: Rows) -> float:
     return min(max((rows.size / 2e4) ** 3, 1e-5), 1)
 
 
+def _coarse_start(
+    model: Model, coarse: Coarsening, data: Prepared, settings: Settings, rng: np.random.Generator
+) -> Params:
+    def coarsened(batch: Batch) -> Batch:
+        return batch._replace(parts=(coarse.rows(batch.parts[0]),))
+
+    stream = data.rows.stream.transform(partial(map, coarsened))
+    data = data._replace(
+        rows=replace(data.rows, stream=stream, held=None), sample=coarsened(data.sample)
+    )
+    search = Search(replace(model, families=(coarse.family,)), data, rng)
+    (best,) = finish_searches([(search, search.explore(settings.init_params))], data, rng)
+    return best.params._replace(parts=(coarse.params(best.params.parts[0]),))
+
+
 def begin(
     model: Model, data: Prepared, settings: Settings, given: Given, rng: np.random.Generator
 ) -> Run:
     if not searches(data, settings, given) or model.n_components == 1:
         return new_run(model, _plain_starts(model, data, settings, given, rng), data.rows, settings)
+    if coarse := len(model.families) == 1 and model.families[0].coarser(model.n_components):
+        return new_run(
+            model, _coarse_start(model, coarse, data, settings, rng), data.rows, settings
+        )
     search = Search(model, data, rng)
     (best,) = finish_searches([(search, search.explore(settings.init_params))], data, rng)
     return new_run(model, best, data.rows, settings)

@@ -16,6 +16,7 @@ from fastem._sources.batch import Batch, in_multiples
 from fastem._types import Array
 
 _CALL_BYTES = 8 << 20  # of sums, for each thread
+_BLOCK_BYTES = 16 << 20  # of rows, since a block for each thread may have to be copied
 _BLOCKS = 48  # at least, if there are rows enough: a million then keep 64 cores busy
 
 
@@ -28,7 +29,8 @@ def block_rows(cost: Cost, n_rows: int = 1 << 40) -> int:
     least = max(300 * cost.n_sums, 4e6) / cost.operations  # or sharing costs more than it saves
     shared = max(n_rows / _BLOCKS, min(n_rows / 8, 2048), least)
     rows = power_of_two(shared, 512, rows)
-    return power_of_two(2 * CALL_OPERATIONS / cost.operations, 256, rows)
+    most = min(2 * CALL_OPERATIONS / cost.operations, _BLOCK_BYTES / cost.row_bytes)
+    return power_of_two(most, 256, rows)
 
 
 class Question(NamedTuple):

@@ -28,6 +28,7 @@ from fastem._types import Array
 _CALIBRATION_ROWS = 8192
 _FEW_ROWS = 1 << 16
 _SAMPLE_BYTES = 16 << 20
+_WIDEST_SAMPLE_BYTES = 96 << 20  # binds from 1,500 columns
 _WINDOW_BYTES = 4 << 20
 
 
@@ -178,7 +179,9 @@ def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | No
     sample is small."""
     _, _, rows, families, facts, *weights = surveyed
     row_bytes = _row_bytes(families)
-    sample = _draw(rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng)
+    sample = _draw(
+        rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng, row_bytes
+    )
     wide = row_bytes > 512 and getattr(families[0], "prior", None) is None  # sorting would be slow
     head = sample.pick(slice(max(256, _WINDOW_BYTES // row_bytes) if wide else _CALIBRATION_ROWS))
     with _naming_the_cell(surveyed):
@@ -195,7 +198,9 @@ def adapt(surveyed: Surveyed) -> tuple[tuple[Family, ...], Rows]:
     """Make families that have already been fitted ready for one more batch of a stream."""
     rows = _held(surveyed.rows, surveyed.families, _in_place(surveyed))
     small = rows.held is not None and rows.size <= _CALIBRATION_ROWS
-    sample = rows.held if rows.held and small else _draw(rows, 0, 1, None)
+    sample = (
+        rows.held if rows.held and small else _draw(rows, 0, 1, None, _row_bytes(surveyed.families))
+    )
     with _naming_the_cell(surveyed):
         groups = zip(surveyed.families, surveyed.facts, sample.parts)
         return tuple(family.adapted(own, part, sample) for family, own, part in groups), rows
@@ -215,7 +220,9 @@ def _held(rows: Rows, families: tuple[Family, ...], in_place: bool) -> Rows:
     return rows
 
 
-def _draw(rows: Rows, wanted: int, n_components: int, rng: np.random.Generator | None) -> Batch:
+def _draw(
+    rows: Rows, wanted: int, n_components: int, rng: np.random.Generator | None, row_bytes: int
+) -> Batch:
     """A sample keyed on the seed and the number of rows alone. One that is nearly all of many rows
     would save nothing."""
     most = (
@@ -223,7 +230,7 @@ def _draw(rows: Rows, wanted: int, n_components: int, rng: np.random.Generator |
         if rows.size <= min(wanted, _FEW_ROWS)
         else power_of_two(min(wanted, rows.size / 3), 1, 1 << 18)
     )
-    size = max(_CALIBRATION_ROWS, most, 16 * n_components)
+    size = max(min(_CALIBRATION_ROWS, _WIDEST_SAMPLE_BYTES // row_bytes), most, 16 * n_components)
     rng = rng or np.random.default_rng(0)
     return rows.take(rng.choice(rows.size, min(size, rows.size), replace=False))
 
@@ -244,6 +251,8 @@ def _rearranged(prepared: Prepared, n_components: int, rng: np.random.Generator 
         return prepared._replace(rows=replace(rows, stream=stream))
     fewer = replace(rows, stream=stream)
     fewer = replace(fewer, sizes=fewer.fold(_sizes, operator.add))
-    prepared = prepared._replace(rows=fewer, sample=_draw(fewer, sample.size, n_components, rng))
+    prepared = prepared._replace(
+        rows=fewer, sample=_draw(fewer, sample.size, n_components, rng, _row_bytes(families))
+    )
     again = fewer.size < rows.size / 2 and rows.size > window
     return _rearranged(prepared, n_components, rng) if again else prepared

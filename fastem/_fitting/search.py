@@ -21,6 +21,7 @@ _RUN = 20  # evaluations that a typical entrant in a race costs
 _POOL = 3  # distinct optima carried forward
 _LOST = -1e300  # the objective of a model under which some row is impossible
 _FEW, _STARTS_EACH = 3, 12  # components, and starts for each of up to that many
+_STACK_CELLS = 3 << 20  # in all the entrants of a race, each of which holds some 30 copies
 _GUIDED_FROM = 6  # components
 _MIX = ("kmeans", "random_from_data", "k-means++", "random_from_data", "k-means++", "random")
 
@@ -186,6 +187,7 @@ class Search:
 
     def _affordable(self, share: float, least: int, most: int) -> int:
         """How many entrants a `share` of the budget pays for."""
+        most = min(most, max(_STACK_CELLS // self.model.cost.n_sums, least))
         return int(min(max(share * self._budget / (_RUN * self.sample.rows.size), least), most))
 
     @property

@@ -68,10 +68,14 @@ def draw_starts(sample: Sample, kinds: Sequence[str], rng: np.random.Generator) 
     spread = (kind == "kmeans") | (kind == "k-means++")
     if k > 1 and spread.any():
         chosen, draws = seeds[spread].copy(), rng.random((spread.sum(), k, 2 + int(math.log(k))))
-        points = np.subtract(numbers, numbers[0], dtype=np.float64)
-        points /= family.columns.scales
-        points.clip(-1e100, 1e100, out=points)
-        spread_seeds(points, weights / weights.max(), chosen, draws, sample.rows.n_threads)
+        spread_seeds(
+            numbers,
+            family.columns.scales,
+            weights / weights.max(),
+            chosen,
+            draws,
+            sample.rows.n_threads,
+        )
         seeds[spread] = chosen
     broad = sample.around(seeds)
     means = broad.parts[0].centre

@@ -17,12 +17,23 @@ UNKNOWN_DIGIT = 1 << 16
 
 _TILE_ROWS = 512
 _CELL_OPERATIONS = 30  # a look-up takes as long as this much vector arithmetic
+_FEW_ENTRIES = 12  # are counted one after another, which is done in vectors
 _TALLIES = 4  # of each column, or a run of one level would stall
 
 
 @step
 def _tally(codes: Array, starts: Array, out: Array, j: int, worker: int) -> None:
     column, counts = codes[j], out[_TALLIES * starts[j] :]
+    n_entries = starts[j + 1] - starts[j]
+    if n_entries <= _FEW_ENTRIES:
+        for first in range(0, len(column), _TILE_ROWS):
+            tile = column[first : first + _TILE_ROWS]
+            for entry in range(n_entries):
+                n, code = np.uint16(0), np.int8(entry - 1)
+                for t in range(len(tile)):
+                    n = np.uint16(n + (tile[t] == code))
+                counts[_TALLIES * entry] += n
+        return
     for row in range(len(column)):
         counts[np.uint64(_TALLIES * (column[row] + 1) + (row & (_TALLIES - 1)))] += 1
 
@@ -60,6 +71,6 @@ def pack(codes: Array, starts: Array, digits: Array, groups: Array, n_threads: i
     out, unknown = np.empty((codes.shape[1], groups[-1] + 1), np.uint16), np.zeros(1, bool)
     n_tiles = -(-len(out) // _TILE_ROWS)
     workers = workers_for(n_tiles, _CELL_OPERATIONS * codes.size, n_threads)
-    tables = starts, digits, groups, for_workers(workers, 1, _TILE_ROWS, np.int64)
+    tables = starts, digits, groups, for_workers(workers, 1, _TILE_ROWS, np.int32)
     Launch(_pack, (frozen(np.ascontiguousarray(codes)), *tables, out, unknown), n_tiles, workers)()
     return None if unknown[0] else out

@@ -1,16 +1,21 @@
-"""Looking at text eight bytes at a time: whether its quotes are plain, and which cells are equal."""
+"""Text, eight bytes at a time: whether its quotes are plain, and which cells are equal."""
 
 import numpy as np
 
 from fastem._kernels.runtime.jit import kernel, leaf
+from fastem._kernels.target import extent
 from fastem._kernels.tile import frozen
 from fastem._types import Array
+
+WORD_COUNTS = (1, 3, 8)  # for each of which `factorise` is compiled
+LONGEST_CELL = 8 * WORD_COUNTS[-1]  # bytes
 
 _ONES = np.uint64(0x0101010101010101)
 _LOW_BITS = np.uint64(0x7F7F7F7F7F7F7F7F)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_BYTE, _LAST_BYTE = np.uint64(8), np.uint64(56)
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_BYTE, _HALF, _LAST_BYTE = np.uint64(8), np.uint64(32), np.uint64(56)
+_SIZES = np.arange(-LONGEST_CELL, LONGEST_CELL + 1).clip(0, 8).tolist()
+_MASKS = np.array([(1 << 8 * size) - 1 for size in _SIZES], np.uint64)  # by bytes left in a cell
 
 
 @leaf
@@ -43,53 +48,48 @@ def plainly_quoted(lines: memoryview, separator: int, quote: int) -> bool:
 
 
 @kernel
-def _pad(text: Array, offsets: Array, masks: Array, out: Array) -> None:
-    for row in range(len(out)):
+def _factorise(
+    text: Array, offsets: Array, n_words: tuple[int, ...], masks: Array, slots: Array,
+    keys: Array, codes: Array, firsts: Array,
+) -> int:  # fmt: skip
+    """`text[i]` is the word that starts at byte i. A key is a cell's words, and then its length."""
+    n_distinct, last, wrap = np.uint64(0), len(text) - 1, np.uint64(len(slots) - 1)
+    for row in range(len(codes)):
         start, size = offsets[row], offsets[row + 1] - offsets[row]
-        for w in range(out.shape[1]):
-            out[row, w] = (
-                text[np.uint64(start + 8 * w)] & masks[np.uint64(min(max(size - 8 * w, 0), 8))]
-            )
-        out[row, -1] |= np.uint64(size) << _LAST_BYTE
-
-
-def padded(text: Array, offsets: Array, longest: int) -> Array:
-    """Each cell `text[offsets[i] : offsets[i + 1]]` as a row of words that ends with its length."""
-    out = np.empty((len(offsets) - 1, longest // 8 + 1), np.uint64)
-    used = np.concatenate([text[offsets[0] : offsets[-1]], np.zeros(longest + 16, np.uint8)])
-    from_each_byte = np.ndarray(len(used) - 7, "<u8", used, strides=1)
-    _pad(from_each_byte, np.subtract(offsets, offsets[0], dtype=np.int64), _MASKS, out)
-    return out
-
-
-@kernel
-def _factorise(words: Array, slots: Array, shift: int, codes: Array, firsts: Array) -> int:
-    n_distinct = 0
-    for row in range(len(words)):
-        key = np.uint64(0)
-        for w in range(words.shape[1]):
-            key = (key + words[row, w]) * _GOLDEN
-        slot = (key ^ (key >> np.uint64(29))) * _GOLDEN >> np.uint64(shift)
-        while slots[slot]:  # a slot holds 1 more than its first row
-            first, difference = np.uint64(slots[slot] - 1), np.uint64(0)
-            for w in range(words.shape[1]):
-                difference |= words[row, w] ^ words[first, w]
+        key = keys[n_distinct]
+        key[len(n_words)] = digest = np.uint64(size)
+        for w in range(len(n_words)):
+            at = min(start + 8 * w, last)
+            word = text[np.uint64(at)] >> np.uint64(8 * (start + 8 * w - at) & 63)
+            key[w] = word = word & masks[np.uint64(size + LONGEST_CELL - 8 * w)]
+            digest = (digest + word) * _GOLDEN
+        slot = ((digest ^ (digest >> _HALF)) * _GOLDEN >> _HALF) & wrap
+        while slots[slot]:  # a slot holds 1 more than its code
+            other, difference = keys[np.uint64(slots[slot] - 1)], np.uint64(0)
+            for w in range(len(n_words) + 1):
+                difference |= key[w] ^ other[w]
             if not difference:
-                codes[row] = codes[first]
                 break
-            slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
+            slot = (slot + np.uint64(1)) & wrap
         else:
-            slots[slot], codes[row], firsts[n_distinct] = row + 1, n_distinct, row
-            n_distinct += 1
-    return n_distinct
+            firsts[n_distinct], n_distinct = row, n_distinct + np.uint64(1)
+            slots[slot] = n_distinct
+        codes[row] = slots[slot] - 1
+    return n_distinct  # type: ignore[return-value]
 
 
-def factorise(words: Array) -> tuple[Array, Array]:
-    """A code for each row of uint64 `words`, and the first row that has each code.
+def factorise(data: Array, offsets: Array, longest: int) -> tuple[Array, Array]:
+    """A code for each cell `data[offsets[i] : offsets[i + 1]]`, and each code's first row.
 
-    Arrow's `dictionary_encode` takes five times as long, which is as long as parsing a CSV file.
+    Arrow's `dictionary_encode` takes as long as parsing a CSV file, and several times this.
     """
-    bits = len(words).bit_length() + 1
-    codes, firsts = np.empty(len(words), np.int32), np.empty(len(words), np.int32)
-    n_distinct = _factorise(frozen(words), np.zeros(1 << bits, np.int32), 64 - bits, codes, firsts)
-    return codes, firsts[:n_distinct]
+    data = data if len(data) > 8 else np.pad(data, (0, 9))
+    text, n_rows = np.ndarray(len(data) - 7, "<u8", data, strides=1), len(offsets) - 1
+    n_words = next(n for n in WORD_COUNTS if 8 * n >= longest)
+    slots = np.zeros(2 << n_rows.bit_length(), np.int32)
+    keys, (codes, firsts) = (
+        np.empty((n_rows, n_words + 1), np.uint64),
+        np.empty((2, n_rows), np.int32),
+    )
+    arguments = frozen(text), frozen(offsets), extent(n_words), _MASKS, slots, keys, codes, firsts
+    return codes, firsts[: _factorise(*arguments)]

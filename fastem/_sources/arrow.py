@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastem._kernels.text import factorise, padded
+from fastem._kernels.text import LONGEST_CELL, factorise
 from fastem._sources import levels
 from fastem._sources.blocks import Block, Columns
 from fastem._sources.cells import NOT_A_NUMBER, BadCell, BadRow, not_numeric
@@ -18,8 +19,6 @@ from fastem._types import Array
 
 OBJECTS = pa.struct({"object": pa.bool_()})
 """Stands in a schema for Polars objects, which Arrow cannot hold."""
-
-_SHORT_TEXT = 64  # bytes; longer cells would take too much padding
 
 
 def is_numeric(kind: Any) -> bool:
@@ -93,22 +92,21 @@ def as_dictionary(column: Any) -> Any:
         _, offsets, text = column.buffers()
         offsets = np.frombuffer(offsets, np.int32 if column.type == pa.string() else np.int64)
         offsets = offsets[column.offset : column.offset + len(column) + 1]
-        lengths = np.diff(offsets)
-        if (
-            text
-            and lengths.max() < _SHORT_TEXT
-            and not (column.null_count and _null_with_text(column, lengths))
-        ):
-            codes, firsts = factorise(
-                padded(np.frombuffer(text, np.uint8), offsets, int(lengths.max()))
-            )
+        lengths = offsets[1:] - offsets[:-1]
+        longest = int(lengths.max())
+        # Nulls usually hold empty text, which is missing too.
+        hidden = column.null_count and lengths[np.asarray(column.is_null())].any()
+        if text and longest <= LONGEST_CELL and not hidden:
+            codes, firsts = factorise(np.frombuffer(text, np.uint8), offsets, longest)
             return pa.DictionaryArray.from_arrays(codes, column.take(firsts), safe=False)
     return column.dictionary_encode()
 
 
-def _null_with_text(column: Any, lengths: Array) -> bool:
-    """Nulls usually hold empty text, which is missing too."""
-    return bool(lengths[column.is_null().to_numpy(zero_copy_only=False)].any())
+def as_text_dictionary(objects: Array) -> Any:
+    """None unless all are text or missing."""
+    with contextlib.suppress(pa.ArrowException, UnicodeError):
+        return as_dictionary(whole(pa.array(objects, pa.string(), from_pandas=True)))
+    return None
 
 
 def batch_block(batch: Any, schema: Any) -> Block:

@@ -115,9 +115,9 @@ class BlockTable(Table):
                 reading.check_levels(chunk)
                 n_rows += chunk.size
                 yield chunk
-        if self._n_read.setdefault(request.every_row, n_rows) != n_rows:
+        if (before := self._n_read.setdefault(request.every_row, n_rows)) != n_rows:
             raise ValueError(
-                f"The data changed between passes, from {self._n_read[request.every_row]:,} rows to {n_rows:,}. "
+                f"The data changed between passes, from {before:,} rows to {n_rows:,}. "
                 "A function must return a fresh iterator over the same rows on every call."
             )
         check_shape((n_rows, self.n_columns), self.place())

@@ -116,7 +116,9 @@ class ArrowFile(File):
 
         columns, lists = request.columns() or [0], set(self.head.list_columns)
         width = sum(max(1, width_of(self.head.column(c))) if c in lists else 1 for c in columns)
-        rows = rows_per_chunk(budget.chunk_bytes, 16 * width)  # a batch and its conversion
+        rows = rows_per_chunk(
+            budget.chunk_bytes, 16 * width - 8 * len(request.categories)
+        )  # a batch and its conversion
         names = [self._schema.field(c).name for c in columns]
         with self._explained():
             for batch in self._batches(request, names, rows, budget):

@@ -17,6 +17,7 @@ from fastem._types import Array
 
 _NARROW = 127  # a range of integers up to this wide serves as levels, used or not
 _STRIP_CELLS = 100_000  # transposed at a time, within the cache
+_MANY_OBJECTS = 1000  # from which equal text is found by Arrow, not by a dict
 _SPELT = ("Period", "Interval")  # types of pandas
 _NO_LEVELS = np.empty(0, np.int64)
 
@@ -39,24 +40,32 @@ def encode_narrow(matrix: Array) -> Categories | None:
     """Encode all columns by subtraction, if they hold a narrow range of whole numbers."""
     kind, (n_rows, n_columns) = matrix.dtype.kind, matrix.shape
     matrix = matrix.view(np.uint8) if kind == "b" else matrix
-    low, high = np.fmin.reduce(matrix, None).item(), np.fmax.reduce(matrix, None).item()
-    if not (high - low < _NARROW and -(2**52) < low < 2**52 and low == int(low)):
-        return None
     codes, step = np.empty((n_columns, n_rows), np.int8), max(250, _STRIP_CELLS // n_columns)
-    for start in range(0, n_rows, step):
+    low, high, gaps = np.inf, -np.inf, False
+    for start in range(0, n_rows, step):  # each strip is read from memory only once
         strip = matrix[start : start + step]
-        strip = strip - low if low else strip
+        low = min(low, float(np.fmin.reduce(strip, None)))
+        high = max(high, float(np.fmax.reduce(strip, None)))
+        if not (high - low < _NARROW and -(2**31) < low < 2**31):
+            return None
         if kind == "f":
             if (strip > np.floor(strip)).any():
                 return None
-            strip = np.fmax(strip, -1)
-        codes[:, start : start + step] = strip.astype(np.int8).T
+            gaps = gaps or bool(np.isnan(strip).any())
+            strip = (np.nan_to_num(strip) if gaps else strip).astype(np.int32)
+        codes[:, start : start + step] = strip.astype(np.int8).T  # which wraps around
+    if low:
+        codes -= np.int64(low).astype(np.int8)  # and this wraps back
+    if gaps:
+        codes[np.isnan(matrix).T] = -1
     levels = np.arange(int(low), int(high) + 1).astype(bool if kind == "b" else np.int64)
     return Categories(codes, (levels,) * n_columns, (False,) * n_columns)
 
 
 def recode(codes: Array, values: Array, ordered: bool = False) -> Coded:
     """Turn codes into `values`, which may repeat, be missing or be of any type, into levels."""
+    if values.dtype.kind == "O" and len(values) < _NARROW and _are_levels(values.tolist()):
+        return Coded(codes.astype(np.int8), values, ordered)
     try:
         renumber, levels = _levels(values)
     except BadCell as bad:
@@ -76,21 +85,36 @@ def recode(codes: Array, values: Array, ordered: bool = False) -> Coded:
     return Coded(np.append(renumber, -1).astype(dtype).take(codes), levels, ordered)
 
 
+def _are_levels(cells: list[Any]) -> bool:
+    """Whether they are plain, distinct words, as they usually are."""
+    words = {cell for cell in cells if type(cell) is str and cell.isascii() and cell.strip()}
+    return 0 < len(words) == len(cells)
+
+
 def _code_type(n_levels: int) -> Any:
     return np.int8 if n_levels < 1 << 7 else np.int16 if n_levels < 1 << 15 else np.int32
 
 
 def _factorise(values: Array) -> tuple[Array, Array]:
     """Codes, and the values that they stand for. Objects are told apart by their addresses."""
-    from fastem._kernels.text import factorise  # late, so that `fastem --help` loads no Numba
+    from fastem._kernels import text  # late, so that `fastem --help` loads no Numba
 
-    if values.dtype.kind in "TV" or not values.itemsize:
+    if values.dtype.kind in "TV" or not 0 < values.itemsize <= text.LONGEST_CELL:
         values = values.astype(object)
-    cells = np.frombuffer(values.tobytes(), np.uint8).reshape(len(values), -1)
-    if values.itemsize % 8:
-        cells = np.pad(cells, ((0, 0), (0, -values.itemsize % 8)))
-    codes, firsts = factorise(cells.view(np.uint64))
-    return codes, values[firsts]
+    offsets = np.arange(len(values) + 1) * values.itemsize
+    codes, firsts = text.factorise(
+        np.frombuffer(values.tobytes(), np.uint8), offsets, values.itemsize
+    )
+    distinct = values[firsts]
+    if values.dtype.kind != "O" or len(firsts) < _MANY_OBJECTS:
+        return codes, distinct
+    from fastem._sources import arrow
+
+    if (coded := arrow.as_text_dictionary(distinct)) is None:
+        return codes, distinct
+    return coded.indices.fill_null(-1).to_numpy()[codes], np.array(
+        coded.dictionary.to_pylist(), object
+    )
 
 
 def _levels(values: Array) -> tuple[Array, Array]:

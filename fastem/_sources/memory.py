@@ -257,6 +257,11 @@ def _from_series(series: Any) -> Any:
         )
         if dtype.categories.inferred_type not in plain:
             series = series.cat.rename_categories(str)  # intervals from `cut`, periods, mixtures
-    elif dtype.name.startswith(("period", "interval")):
+        codes, levels = series.array.codes, pa.array(series.array.categories)
+        mask = codes < 0 if codes.min(initial=0) < 0 else None  # Arrow would always make one
+        return pa.DictionaryArray.from_arrays(
+            pa.array(codes, mask=mask), levels, ordered=dtype.ordered, safe=False
+        )
+    if dtype.name.startswith(("period", "interval")):
         series = series.astype("string")
     return pa.array(series)

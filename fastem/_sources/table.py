@@ -63,10 +63,10 @@ class Categories:
 
     @cached_property
     def key(self) -> Hashable:
-        """Equal in two chunks only if their levels are, so that work on those can be reused."""
+        """Equal in two chunks if their levels are, so that work on those can be reused."""
         first = self.levels[0]
-        shared = first.dtype != object and all(levels is first for levels in self.levels)
-        return (first.dtype, first.tobytes()) if shared and not any(self.ordered) else object()
+        distinct = [first] if all(levels is first for levels in self.levels) else self.levels
+        return self.ordered, *((levels.dtype, *levels.tolist()) for levels in distinct)
 
     @cached_property
     def starts(self) -> Array:
@@ -110,7 +110,7 @@ class Table(ABC):
     names: tuple[str, ...] | None
     n_columns: int
     elements: Mapping[int, range] = MappingProxyType({})
-    """For each column of vectors, the further columns that are its elements. `names` has those too."""
+    """For each column of vectors, the further columns, also in `names`, that are its elements."""
     local: bool = True
     """Whether chunks are made in this process."""
     in_memory: bool = False

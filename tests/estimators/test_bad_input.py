@@ -106,7 +106,7 @@ def test_columns_are_matched_by_name():
     shuffled = frame[["c", "a", "b"]].assign(note="text")
     assert bits(model.score_samples(shuffled)) == bits(model.score_samples(X))
     with pytest.raises(ValueError, match='"b"'):
-        model.predict(frame.rename(columns={"b": "B"}))
+        model.predict(frame.rename(columns={"b": "d"}))
     with pytest.raises(ValueError, match=r"2 features.*expecting 3"):
         model.predict(X[:, :2])
 

@@ -67,7 +67,7 @@ def test_files_of_every_release_still_open(path):
 @pytest.mark.parametrize(
     "levels",
     [
-        ["", "a\0", "naïve", "1", "None"],
+        [" a", "a\0", "naïve", "1", "None"],
         [False, True],
         [-(2**63), 2**63 - 1],
         np.array([1, 2**63 - 1], np.uint64),

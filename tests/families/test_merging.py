@@ -25,7 +25,9 @@ def mixture_statistics(family, missing):
 
     def read(rows):
         job = estimator._job(open_table(case.X), WEIGHTS * np.isin(np.arange(N), rows), None, True)
-        model, data = estimator._prepare(job, None, Meter(), True)
+        model, data = estimator._prepare(
+            job, estimator._survey(job, "frequency", Meter(), True), None
+        )
         return model, statistics(data.rows, model, params)
 
     def values(piece):

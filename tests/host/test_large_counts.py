@@ -5,9 +5,11 @@ import os
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
+import fastem
 from fastem import CategoricalMixture, CategoricalStats, GaussianMixture, GaussianStats
-from fastem._fitting.preparation import Weighing
+from fastem._fitting.weighing import Weighing
 
 ROWS = np.array([[0.0], [0.0], [0.0], [4.0]])
 
@@ -49,3 +51,22 @@ def test_a_real_stream(tmp_path):
     model = GaussianMixture(algorithm="em", max_iter=1, tol=0, variance_floor=1e-9).fit(X)
     assert stats.count == model.n_samples_ == n
     assert_allclose([stats.mean.item(), model.means_.item()], share, rtol=1e-4)
+
+
+def test_a_vast_vocabulary_is_searched_by_its_commonest_words_and_fitted_whole(monkeypatch):
+    from fastem._families import counts, tabular
+
+    rng, n = np.random.default_rng(0), 3000
+    topics = rng.integers(4, size=n)
+    common = 10 * topics[:, None] + rng.integers(25, size=(n, 8))
+    words = np.hstack([common, rng.integers(100, 2000, (n, 4))])
+    X = sparse.csr_array((np.ones(words.size), words.ravel(), 12 * np.arange(n + 1)))
+    whole = fastem.MultinomialMixture(4, random_state=0).fit(X)
+    monkeypatch.setattr(counts, "_SEARCH_CELLS", 400)
+    monkeypatch.setattr(counts, "_SEARCH_COLUMNS", 100)
+    monkeypatch.setattr(tabular, "_ACCELERATED_CELLS", 1000)
+    lean = fastem.MultinomialMixture(4, random_state=0).fit(X)
+    assert lean.converged_
+    assert lean.score(X) == pytest.approx(whole.score(X), abs=5e-3)
+    before = lean.score(X)
+    assert lean.set_params(warm_start=True, tol=1e-10).fit(X).score(X) - before < 1e-6

@@ -56,13 +56,21 @@ def _choose(
                 seeds[start, k], least = row, potential
 
 
-def spread_seeds(points: Array, weights: Array, seeds: Array, draws: Array, n_threads: int) -> None:
-    """Choose rows of `points` for `seeds[:, 1:]`, using uniform `draws` of (starts, k, trials)."""
+def spread_seeds(
+    points: Array, scales: Array, weights: Array, seeds: Array, draws: Array, n_threads: int
+) -> None:
+    """Choose rows of `points` for `seeds[:, 1:]`, using uniform `draws` of (starts, k, trials).
+
+    Distances are in units of `scales`.
+    """
     n, d = points.shape
     workers = workers_for(len(seeds), draws.size * points.size, n_threads)
     x = aligned_zeros((d, round_up(n, _WIDE * lanes_of(np.float64))))
     scratch = aligned_zeros((len(seeds), 3, x.shape[1]))
-    x[:, :n], scratch[:, _WEIGHTS, :n], scratch[:, _NEAREST] = points.T, weights, np.inf
+    scratch[:, _WEIGHTS, :n], scratch[:, _NEAREST] = weights, np.inf
+    np.subtract(points.T, points[:1].T, out=x[:, :n], dtype=np.float64)
+    x /= scales[:, None]
+    x.clip(-1e100, 1e100, out=x)
     k, per_call = seeds.shape[1], max(1, _CALL_CELLS // (draws[:, 0].size * points.size))
     for first in range(1, k, per_call):
         arguments = x, draws, seeds, first, min(first + per_call, k), scratch

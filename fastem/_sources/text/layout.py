@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 
 def detect(path: Path, text: str, options: CsvOptions, expected: Collection[str]) -> Layout:
-    """From the file's first lines, after any that the user skips. `expected` names mark a header."""
+    """From the first lines that the user does not skip. `expected` names mark a header."""
     quoting = Quoting(options.delimiter or _delimiter(path, text, options), options)
     rows = list(islice(quoting.rows(text), SAMPLE_ROWS))
     if not any(row.filled for row in rows):

@@ -1,4 +1,4 @@
-"""Where quoted cells begin and end. Arrow takes any quoting, and lets a stray quote swallow rows."""
+"""Where quoted cells begin and end. Arrow alone lets a stray quote swallow rows."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fastem._sources.text.spelling import NUMBER_LIKE
 _REMEDY = (
     r'If quotes are ordinary characters, pass quote=""; if \" stands for one, pass escape="\\".'
 )
+_LINE, _LINE_END = re.compile(r"[^\r\n]*+(?:\r\n?|\n)?"), re.compile(r"[\r\n]")
 
 
 class Row(NamedTuple):
@@ -50,13 +51,27 @@ class Quoting:
     def rows(self, text: str, at: int = 0) -> Iterator[Row]:
         """Those that are not blank, with their cells stripped."""
         while (start := at) < len(text):
-            cells, more = [], True
-            while more and (cell := self._cell.match(text, at)):
-                inner = self._marks.sub(r"\1\2", cell["inner"]) if cell["inner"] else ""
-                cells.append((inner + cell["bare"]).strip())
-                at, more = cell.end(), bool(cell["more"])
+            line = _LINE.match(text, at)
+            if line and self._is_simple(line[0]):
+                cells, at = list(map(str.strip, line[0].split(self.delimiter))), line.end()
+            else:
+                cells, at = self._cells(text, at)
             if len(cells) > 1 or text[start:at].strip():
                 yield Row(start, cells)
+
+    def _is_simple(self, line: str) -> bool:
+        marks = self._options.quote_mark, self._options.escape
+        return self.delimiter != BLANKS and not any(mark and mark in line for mark in marks)
+
+    def _cells(self, text: str, at: int) -> tuple[list[str], int]:
+        """One row, and where the next begins."""
+        cells, more = [], "yes"
+        while more and (cell := self._cell.match(text, at)):
+            inner, _, bare, more = cell.groups("")
+            inner = inner if self._is_simple(inner) else self._marks.sub(r"\1\2", inner)
+            cells.append((inner + bare).strip())
+            at = cell.end()
+        return cells, at
 
     def whole_rows(self, text: str, numeric: list[bool], last: bool) -> int:
         """Check the quotes, and return where the last row that is complete ends."""
@@ -92,6 +107,3 @@ class Quoting:
             if any(so and len(cell) > 4 and not NUMBER_LIKE.fullmatch(cell) for cell, so in ends):
                 return False
         return len(numeric) > 1
-
-
-_LINE_END = re.compile(r"[\r\n]")

@@ -84,7 +84,11 @@ class CsvFile(File):
         encoding = self._options.encoding
         try:
             with opener(self.path, "rb") as file:
-                yield file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
+                yield (
+                    file
+                    if encoding == "utf-8"
+                    else pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+                )
         except UnicodeError as error:
             raise spelling.wrong_encoding(self.path, encoding, error) from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -149,29 +153,30 @@ class CsvFile(File):
         return at, list(self._quoting.rows(run[at:].decode(errors="replace")))
 
     def _whole_rows(self, size: int) -> Iterator[bytes]:
-        quote, rest = self._options.quote_mark.encode(), b""
+        quote, rest, more = self._options.quote_mark.encode(), b"", True
         with self._open() as file:
-            data = b""
-            while len(data) < self._start:
-                data += file.read(self._start - len(data))
-            rest = data[self._start :]
-            while data := rest + (more := file.read(max(size, len(rest)))):
-                end = _end_of_lines(data) if more else len(data)
-                run = b"".join([memoryview(data)[:end], b"\n" * (8 - end % 8)])
+            file.read(self._start)
+            while more:
+                run: Any = bytearray(len(rest) + max(size, len(rest)))  # filled and cut in place
+                run[: len(rest)] = rest
+                more = file.readinto(memoryview(run)[len(rest) :])
+                del run[len(rest) + more :]
+                end = _end_of_lines(run) if more else len(run)
+                rest, run[end:] = run[end:], b"\n" * (8 - end % 8)
                 if self._options.escape or (quote and quote in run and not self._is_plain(run)):
-                    end, run = self._checked(data[:end], last=not more)
+                    cut = self._checked(run[:end], last=not more)
+                    rest, run = run[cut:end] + rest, run[:cut]
                 yield run
-                if len(rest := data[end:]) > LONGEST_ROW:
-                    self._checked(rest, last=quote in rest)
+                if len(rest) > LONGEST_ROW:
+                    self._checked(rest, last=True)
                     raise BadRow(0, _too_long())
 
     def _is_plain(self, run: bytes) -> bool:
         return plainly_quoted(memoryview(run), ord(self._separator), ord(self._options.quote_mark))
 
-    def _checked(self, lines: bytes, last: bool) -> tuple[int, bytes]:
+    def _checked(self, lines: bytes, last: bool) -> int:
         numeric = [column.numeric for column in self._columns]
-        end = self._quoting.whole_rows(lines.decode("latin-1"), numeric, last)
-        return end, lines[:end]
+        return self._quoting.whole_rows(lines.decode("latin-1"), numeric, last)
 
     @property
     def _separator(self) -> str:

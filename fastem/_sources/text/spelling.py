@@ -193,7 +193,7 @@ def _as_level(cell: str | None) -> str | None:
 
 
 def _may_be_grouped(sample: list[str], table: list[list[str]]) -> str | None:
-    """A cell such as 1.234 that may mean 1234: no cell rules it out, and something speaks for it."""
+    """A cell such as 1.234, if no cell rules out 1234 and something speaks for it."""
     example = next((cell for cell in sample if "." in cell), None)
     if not example or not all(map(_POINTS_GROUP.fullmatch, sample)):
         return None

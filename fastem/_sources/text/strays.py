@@ -1,4 +1,4 @@
-"""Refusing rows that may be no data: units and questions above it, and totals and notes around it."""
+"""Refusing rows that may be no data: units, questions, totals and notes."""
 
 from __future__ import annotations
 
@@ -74,8 +74,9 @@ def _stray(path: Path, rows: list[Row], what: str, option: str) -> ValueError:
 
 
 def _refusal(path: Path, reason: str, option: str, n: int) -> ValueError:
+    rows = "it" if n == 1 else f"{n} rows"
     return ValueError(
-        f"{path}: {reason}. Pass {option}={n} to drop {'it' if n == 1 else f'{n} rows'}, or {option}=0 if it is data."
+        f"{path}: {reason}. Pass {option}={n} to drop {rows}, or {option}=0 if it is data."
     )
 
 
