@@ -22,7 +22,7 @@ def test_merged_counts():
         weighing = weighing.merge(weighing)
     assert gaussian.update([[1.0]]).count == 2**34 + 1
     assert categorical.update([[4.0]]).counts[0].tolist() == [3 * 2**32, 2**32 + 1]
-    assert weighing.observations("sampling") == weighing.observations("frequency") == 2**34
+    assert weighing.total("sampling") == weighing.total("frequency") == 2**34
     assert_allclose(gaussian.standard_error, (3 / 2**34) ** 0.5, rtol=1e-9)
 
 
@@ -33,7 +33,7 @@ def test_merged_counts():
 )
 def test_frequencies_that_sum_past_their_own_type(kind, score, dtype):
     weights = np.full(4, 2**30, dtype)
-    model = kind().fit(ROWS, sample_weight=weights)
+    model = kind(weight_kind="frequency").fit(ROWS, sample_weight=weights)
     assert model.n_samples_ == 2**32
     assert_allclose(model.log_likelihood_, 2**32 * score, rtol=1e-12)
     bic = -2 * model.log_likelihood_ + model.n_parameters_ * np.log(2**32)
@@ -67,6 +67,6 @@ def test_a_vast_vocabulary_is_searched_by_its_commonest_words_and_fitted_whole(m
     monkeypatch.setattr(tabular, "_ACCELERATED_CELLS", 1000)
     lean = fastem.MultinomialMixture(4, random_state=0).fit(X)
     assert lean.converged_
-    assert lean.score(X) == pytest.approx(whole.score(X), abs=5e-3)
+    assert lean.score(X) >= whole.score(X)
     before = lean.score(X)
     assert lean.set_params(warm_start=True, tol=1e-10).fit(X).score(X) - before < 1e-6

@@ -70,7 +70,7 @@ class CsvFile(File):
     def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
         for c in request.as_numbers():
             self._columns[c].check_marks(f'{self.path}, column "{self._labels[c]}"')
-        runs, sums = self._runs(max(budget.chunk_bytes // 4, 1 << 12), request.every_row), []
+        runs, sums = self._runs(max(budget.chunk_bytes // 2, 1 << 12), request.every_row), []
         for block, own in workers.map(partial(self._block, request), runs):
             sums += own
             yield block
