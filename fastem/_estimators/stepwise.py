@@ -7,8 +7,9 @@ are kept, and fitted afresh each time that their number doubles, until there are
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from fastem._fitting.fit import Fit, begin, winner
 from fastem._fitting.online import Online, take_step, with_new_levels
 from fastem._fitting.preparation import adapt, survey
 from fastem._fitting.rows import Meter
-from fastem._fitting.weighing import UNKNOWN, kind_needed
+from fastem._fitting.weighing import UNKNOWN, Weighing, kind_needed
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
 
@@ -115,6 +116,8 @@ def _extend_head(
         return _step(estimator, job, state._replace(head=head), batch)
     chunks = Stream(lambda: chain(earlier, batch), batch.budget) if earlier else batch
     asked = estimator._asked_kind(state.weight_kind)
+    if earlier and asked == "auto":  # rows without weights say nothing of what weights mean
+        asked = own.kind(asked) if (own := _weighing(batch)).weighted and own.n_rows else asked
     rng = np.random.default_rng(check.seed_of(estimator.random_state))
     model, data = estimator._prepare(
         job, estimator._survey(job, asked, Meter(), chunks=chunks), rng
@@ -123,21 +126,23 @@ def _extend_head(
     given = estimator._given(model, warm=False)
     run, rows = begin(model, data, job.settings, given, rng), data.rows
     run_em(rows, [run])
-    fit = winner(run, rows, reorder=not given.any and job.data.labels is None)
+    labelled = job.data.labels is not None or data.weighing.n_labelled
+    fit = winner(run, rows, reorder=not (given.any or labelled))
     online = Online(fit.params, statistics(rows, model, fit.params, run.hard), fit.objective)
     totals = data.weight_kind, rows.count / rows.weight, data.weighing.n_labelled
     return Progress(model, online, head, n_rows, *totals, state.history)
 
 
-def _weighs_anything(chunks: Stream[Chunk]) -> bool:
-    return chunks.fold(
-        lambda items, _: any(c.weights is None or c.weights.any() for c in items), bool.__or__
-    )
+def _weighing(chunks: Stream[Chunk]) -> Weighing:
+    def total(items: Iterable[Chunk], _: int) -> Weighing:
+        return reduce(Weighing.merge, (Weighing.of(c.size, c.weights) for c in items), Weighing())
+
+    return chunks.fold(total, Weighing.merge)
 
 
 def _step(estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk]) -> Progress:
     assert state.model and state.online
-    if job.data.weights is not None and not _weighs_anything(batch):
+    if job.data.weights is not None and not _weighing(batch).n_rows:
         return state
     model, online = with_new_levels(state.model, state.online, job.data, batch)
     asked = estimator._asked_kind(state.weight_kind)
@@ -146,12 +151,11 @@ def _step(estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk
     if kind == UNKNOWN and estimator.prior is not None:
         raise kind_needed("A prior")
     families, rows = adapt(surveyed)
-    if not scale or (kind != state.weight_kind and state.weight_kind == UNKNOWN):
+    if not scale or state.weight_kind not in (None, kind):
         scale = rows.count / rows.weight
         if state.scale:  # the user has now said what the earlier weights were
-            online = online._replace(
-                stats=online.stats._replace(counts=online.stats.counts * scale)
-            )
+            counts = online.stats.counts * (scale / state.scale)
+            online = online._replace(stats=online.stats._replace(counts=counts))
     model, rows = replace(model, families=families), replace(rows, count=scale * rows.weight)
     return state._replace(
         model=model,

@@ -242,7 +242,8 @@ class _Reading:
             if len(levels) and self._is_text.setdefault(j, text) != text and codes[j].max() >= 0:
                 row = int(np.argmax(codes[j] >= 0))
                 now, before = ("text", "numbers") if text else ("a number", "text")
-                problem = f"is {now}, but earlier rows hold {before}. Give the column one type."
+                problem = f"is {now}, but earlier rows hold {before}. Give the column one type, "
+                problem += "or for text files list it in text=[...]."
                 bad = cells.BadCell(
                     row, levels[codes[j, row]], problem, self._request.categories[j]
                 )
@@ -262,6 +263,10 @@ class _Reading:
 
 
 def _one_per_row(values: Any, argument: str) -> Array:
+    if hasattr(values, "to_delayed"):
+        from fastem._sources.distributed import check_order_is_fixed
+
+        check_order_is_fixed(values, argument)
     array = np.asanyarray(values)
     if array.ndim != 1:
         raise ValueError(

@@ -188,6 +188,12 @@ def _out_of_step(argument: str) -> ValueError:
     )
 
 
+def check_order_is_fixed(values: Any, argument: str) -> None:
+    """For a Dask collection that goes with rows from elsewhere."""
+    if _shuffles(_parts(values)):
+        raise _out_of_step(argument)
+
+
 def _cut_alike(rows: Any, values: Any) -> bool:
     """Whether these are a Dask frame and series whose partitions have the same lengths."""
     if not (hasattr(rows, "to_dask_array") and hasattr(values, "to_dask_array")):

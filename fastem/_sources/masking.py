@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastem._sources.blocks import Block, Columns
+from fastem._sources.levels import spelt_date
 from fastem._types import Array
 
 
@@ -49,6 +51,8 @@ class Missing:
                 hits = np.append(self._hits(values.dictionary, literal), False)
                 return hits[values.indices.cast("int64").fill_null(-1).to_numpy()]
             values = values.to_numpy(zero_copy_only=False)
+        if values.dtype.kind == "M":
+            values = values.astype("M8[us]")  # or nanoseconds would come as integers
         if values.dtype.kind in "iuf":  # a float32 column holds -9.9 only as nearly as it can
             numbers = np.array(
                 [*self._numbers], values.dtype if values.dtype.kind == "f" else float
@@ -59,6 +63,8 @@ class Missing:
     def _is_declared(self, cell: Any, literal: bool) -> bool:
         if isinstance(cell, bytes):
             cell = cell.decode(errors="replace")
+        if isinstance(cell, datetime.date) and cell == cell:  # NaT is no date
+            cell = spelt_date(cell)
         if isinstance(cell, str) and cell.strip() in self._words:
             return True
         return not literal and self._number(cell) in self._numbers

@@ -92,13 +92,22 @@ def scan(
         text=tuple(int(c) if isinstance(c, Integral) else c for c in _several(text)),
         encoding=encoding,
     )
-    if _is_dask(paths):
+    source = _unwrapped(paths)
+    if _is_dask(source):
         raise TypeError("scan does not take Dask collections. Choose their columns with Dask.")
-    if not (
-        _is_query(paths) or callable(paths) or np.ndim(paths if hasattr(paths, "shape") else 0) > 1
-    ):
-        paths = list_files(_several(paths))
-    return Scan(paths, chosen, options)
+    return Scan(source if _holds_rows(source) else list_files(_several(source)), chosen, options)
+
+
+def _unwrapped(data: Data) -> Data:
+    return data.data if is_a(data, "xarray", "DataArray") else data
+
+
+def _holds_rows(data: Data) -> bool:
+    """As opposed to naming files."""
+    if isinstance(data, list | tuple):
+        return bool(data) and not _is_path(data[0])
+    structured = isinstance(data, np.ndarray) and data.dtype.names is not None
+    return _is_query(data) or callable(data) or structured or len(getattr(data, "shape", ())) > 1
 
 
 def _several(values: Any) -> tuple[Any, ...]:
@@ -110,12 +119,10 @@ def open_table(data: Data, *, once: bool = False, expected: Collection[str] | No
 
     A text file's first row is its header if it holds the `expected` names.
     """
-    if isinstance(data, np.ndarray):
+    if isinstance(data := _unwrapped(data), np.ndarray):
         return MemoryTable(to_block(data))
     if isinstance(data, Table):
         return data
-    if is_a(data, "xarray", "DataArray"):
-        return open_table(data.data)
     if _is_dask(data):
         from fastem._sources.distributed import DaskTable
 

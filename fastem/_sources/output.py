@@ -100,7 +100,8 @@ def write_table(
         )
     with atomic(path, inputs) as temporary, ExitStack() as stack:
         guard = _FormulaGuard()
-        rest = iter(tables) if exact_text or delimiter is None else map(guard, tables)
+        rest = iter(tables) if delimiter is None else map(_spelt, tables)
+        rest = rest if exact_text or delimiter is None else map(guard, rest)
         first = next(rest, None)
         if first is None:
             raise ValueError(f"There are no rows to write to {path}.")
@@ -112,6 +113,17 @@ def write_table(
         for table in chain([first], rest):
             writer.write_table(_conformed(table, schema, path))
     return guard.n_cells + guard.n_names
+
+
+def _spelt(table: Any) -> Any:
+    """With text for durations and UUIDs, which Arrow would write as bare numbers or not at all."""
+    import pyarrow as pa
+
+    for at, field in enumerate(table.schema):
+        if pa.types.is_duration(field.type) or str(field.type) == "extension<arrow.uuid>":
+            text = [None if cell is None else str(cell) for cell in table[at].to_pylist()]
+            table = table.set_column(at, field.name, pa.array(text, pa.string()))
+    return table
 
 
 class _FormulaGuard:
@@ -160,7 +172,7 @@ def _writer(sink: Any, schema: Any, delimiter: str | None) -> Any:
     from pyarrow import csv
 
     for field in schema:
-        if pa.types.is_nested(field.type):
+        if pa.types.is_nested(field.type) or isinstance(field.type, pa.BaseExtensionType):
             raise ValueError(f'CSV cannot hold column "{field.name}" ({field.type}). Use Parquet.')
     return csv.CSVWriter(sink, schema, write_options=csv.WriteOptions(delimiter=delimiter))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -76,6 +77,8 @@ class QueryTable(BlockTable):
             )
             self._schema, self._batches = stream.schema, stream.batches
             head = head_block(stream.schema, lambda _: [stream.first])
+        if is_a(source, "pyarrow.dataset", "FileSystemDataset"):
+            self.paths = tuple(map(Path, source.files))
         check_names(head.names, "the data")
         self._begin(head, index_columns(self._schema))
 

@@ -33,14 +33,16 @@ def _lists(column: Any) -> Any:
 
 
 def width_of(column: Any) -> int:
-    """The length of the first vector, or 0 if the column holds none."""
-    column = column[:_LOOKED_AT]
+    """The length of the first vector that is not empty, or 0 if the column holds none."""
     if isinstance(column, np.ndarray):
-        first = next((cell for cell in column if not cells.is_missing(cell)), None)
+        present = (cell for cell in column if not cells.is_missing(cell))
+        first = next((cell for cell in present if np.array(cell, object).size), None)
         vector = np.array(first if isinstance(first, list | tuple | np.ndarray) else (), object)
         numeric = all(isinstance(cell, Real | np.bool_ | None) for cell in vector.flat)
         return vector.size if numeric and vector.ndim else 0
-    if (lists := _lists(column)) is None:
+    if (
+        lists := _lists((column.drop_null() if column.null_count else column)[:_LOOKED_AT])
+    ) is None:
         return 0
     return getattr(lists.type, "list_size", None) or next(
         iter(filter(None, lists.value_lengths().to_pylist())), 0

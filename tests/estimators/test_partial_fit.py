@@ -118,3 +118,22 @@ def test_a_pickle_holds_no_rows():
     for fitted in GaussianMixture(3).partial_fit(X[:2000]), fastem.GaussianStats().update(X[:2000]):
         saved = pickle.dumps(fitted)
         assert not [value for value in X[:2000, 0] if value.tobytes() in saved]
+
+
+@pytest.mark.parametrize("low", [0, 1])
+def test_labels_of_an_earlier_call_keep_their_components(low):
+    rng = np.random.default_rng(0)
+    high = rng.random(2000) < 0.3
+    X = rng.normal(size=(2000, 2)) + 6 * high[:, None]
+    model = fastem.GaussianMixture(2, random_state=0)
+    model.partial_fit(X[:200], labels=high[:200] ^ low).partial_fit(X)
+    assert model.means_[[low, 1 - low], 0] == pytest.approx([0, 6], abs=0.2)
+
+
+def test_the_kind_of_weights_is_judged_by_rows_that_have_them_and_may_be_changed():
+    X, weights = np.random.default_rng(0).normal(size=(2000, 2)), np.tile([50, 150], 1000)
+    model = fastem.GaussianMixture().partial_fit(X[:100]).partial_fit(X, sample_weight=weights)
+    assert model.weight_kind_ == "unknown"
+    model = fastem.GaussianMixture(weight_kind="frequency").fit(X, sample_weight=weights)
+    model.set_params(weight_kind="sampling").partial_fit(X, sample_weight=weights)
+    assert model.n_samples_ == pytest.approx(4000)

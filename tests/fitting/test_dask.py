@@ -186,3 +186,9 @@ def test_weights_that_cannot_follow_a_shuffle_are_refused():
     for rows, weights in (frame[["x"]], np.ones(4000)), (array, frame["w"]):
         with pytest.raises(ValueError, match=r"shuffle.*column's name"):
             fastem.GaussianMixture().fit(rows, sample_weight=weights)
+
+
+def test_shuffled_weights_are_refused_for_rows_in_memory():
+    frame = dd.from_pandas(keyed_rows(), npartitions=8).set_index("key")
+    with pytest.raises(ValueError, match=r"sample_weight.*shuffle"):
+        fastem.GaussianMixture().fit(frame[["x"]].compute(), sample_weight=frame["w"])

@@ -166,3 +166,28 @@ def test_xarray_and_sparse_dask_blocks():
     blocks = da.from_array(case.X, (100, -1)).map_blocks(sparse.csr_matrix)
     fits = (case.stepped(2).fit(X, sample_weight=weights) for X in (blocks, case.X))
     assert_close(*fits)
+
+
+@pytest.mark.parametrize("wrap", [xarray.DataArray, np.ndarray.tolist, pd.DataFrame, "records"])
+def test_scan_takes_any_rows_in_memory(wrap):
+    X = np.array([[1.0, 2], [3, -999], [5, 6]])
+    data = np.rec.fromarrays(X.T) if wrap == "records" else wrap(X)
+    model = GaussianMixture(covariance_type="diag", tol=1e-12).fit(scan(data, missing=-999))
+    assert model.means_[0] == approx([3, 4])
+
+
+@pytest.mark.parametrize(
+    "pair", [[2**60, 2**60 + 1], [datetime.time(1, 2), datetime.time(3, 4, 5, 6)]]
+)
+def test_large_integers_and_times_survive_csv(tmp_path, pair):
+    frame = pl.DataFrame({"q": [*pair, pair[0]] * 10, "r": ["u", "v"] * 15})
+    frame.write_csv(tmp_path / "x.csv")
+    model = CategoricalMixture().fit(frame)
+    assert_array_equal(model.score_samples(tmp_path / "x.csv"), model.score_samples(frame))
+
+
+def test_a_date_may_mean_missing():
+    frame = pd.DataFrame({"day": pd.to_datetime(["1900-01-01", "2020-01-01", None])})
+    assert CategoricalStats().update(scan(frame, missing="1900-01-01")).categories == [
+        ["2020-01-01"]
+    ]

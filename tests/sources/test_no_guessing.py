@@ -188,3 +188,82 @@ def test_a_rare_spelling_of_a_level(path, slip):
 def test_genotypes_and_common_spellings_stay_levels(path):
     path.write_text("gene,n\n" + "AA,x\nAa,X\n" * 40 + "aa,x\n")
     assert levels(path) == [["AA", "Aa", "aa"], ["X", "x"]]
+
+
+TABLE = "a,b,c\n" + lines(NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (TABLE + ",,\nnote,,\n", {"skip_footer": 2}),
+        (TABLE + ",,\n", {"skip_footer": 1}),
+        (TABLE + '"Note" a b\n', {"skip_footer": 1}),
+        (TABLE + '"Note: a\nb",,\n', {"skip_footer": 1}),
+        ("Report\n2024\n\n" + TABLE, {}),
+        ("# a comment\n" * 40 + TABLE, {}),
+        ("a b c\n" + lines(NUMBERS, " "), {}),
+        (pd.DataFrame(NUMBERS, columns=list("abc")).to_string(float_format=str), {}),
+    ],
+    ids=range(8),
+)
+def test_only_the_lines_around_a_table_are_dropped(read, path, text, options):
+    path.write_text(text)
+    got = read(scan(path, **options))
+    assert_array_equal(got.numbers, NUMBERS)
+    assert got.table.names[-3:] == ("a", "b", "c")
+
+
+@pytest.mark.parametrize("label", ["Total", "All"])
+@pytest.mark.parametrize("given", [None, 1])
+def test_empty_rows_under_totals_count_towards_the_footer(read, path, label, given):
+    rows = [["name", *"abc"], *(["n", *row] for row in NUMBERS), [label, *NUMBERS.sum(axis=0)]]
+    path.write_text(lines(rows) + ",,,\n" * 2)
+    with pytest.raises(ValueError, match="skip_footer=3"):
+        read(scan(path, list("abc"), skip_footer=given))
+    assert_array_equal(read(scan(path, list("abc"), skip_footer=3)).numbers, NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "remedy"),
+    [
+        ("x.csv", "0\n" + lines(NUMBERS[:, :1] - 0.5), {}, "header=True"),
+        ("x.csv", "sex,1,2\n" + "f,0,3\nm,2,1\n" * 30, {}, "header=True"),
+        ("x.csv", '"1","5","20"\n' + "0,9,3\n20,1,30\n" * 30, {}, "header=True"),
+        ("x.csv", "Weight, kg\n5,126\n4,25\n", {"decimal": ","}, 'delimiter=";"'),
+        ("x.txt", "age group\n" + "under 18\nover 65\n" * 30, {}, 'delimiter=" "'),
+        ("x.csv", "Survey\n\nq1\n" + "y\nn\n" * 30, {}, "skip_rows=1"),
+        ("x.csv", ("q,r\n" + "y,a\nn,b\n" * 20) * 2, {"columns": "q"}, "repeats the header"),
+        ("x.csv", ("q,r\n" + "y,a\nn,b\n" * 20) * 2, {"header": True}, "repeats the header"),
+    ],
+    ids=range(8),
+)
+def test_a_file_with_two_readings_is_refused(tmp_path, name, text, options, remedy):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=remedy):
+        levels(scan(tmp_path / name, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "first"),
+    [
+        ("x.tsv", "age group\n" + "under 18\nover 65\n" * 30, {}, ["over 65", "under 18"]),
+        ("x.txt", "group\n" + "Group 1\nGroup 2\n" * 30, {}, ["Group 1", "Group 2"]),
+        ("x.csv", "Survey\r\rx\r1\r2\r", {}, [1, 2]),
+        ("x.csv", "1,0\n0,1\n1,1\n" * 30, {}, [0, 1]),
+        ("x.csv", "m,n\n" + "m,1\nf,2\n" * 30, {"columns": "m"}, ["f", "m"]),
+        ("x.csv", "q,r\n" + "Y,u\n\\N,v\n" * 9, {"escape": "\\", "missing": "\\N"}, ["Y"]),
+        ("x.csv", "q,r\n" + "Good,1\n" * 1200 + "Average,2\n" * 9, {}, ["Average", "Good"]),
+        ("x.csv", '"q", "r"\n' + '"x", "y"\n"z", "w"\n' * 9, {"columns": "r"}, ["w", "y"]),
+    ],
+    ids=range(8),
+)
+def test_levels_that_look_like_something_else(tmp_path, name, text, options, first):
+    (tmp_path / name).write_text(text)
+    assert levels(scan(tmp_path / name, **options))[0] == first
+
+
+def test_a_part_may_have_a_header_and_no_rows(read, tmp_path):
+    for part, text in enumerate(["a,b,c\n", TABLE, "a,b,c\n"]):
+        (tmp_path / f"part{part}.csv").write_text(text)
+    assert_array_equal(read(tmp_path).numbers, NUMBERS)

@@ -1,4 +1,6 @@
+import datetime
 import errno
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -76,3 +78,9 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
     model.predict_to(frame, tmp_path / "out.parquet", keep="=note")
     for out in pd.read_csv(tmp_path / "out.csv"), pd.read_parquet(tmp_path / "out.parquet"):
         assert out["=note"][:7].tolist() == notes[:7]
+
+
+def test_uuids_and_durations_are_spelt_out_in_csv(tmp_path):
+    table = pa.table({"id": [uuid.UUID(int=1), None], "wait": [None, datetime.timedelta(hours=2)]})
+    write_table(tmp_path / "x.csv", [table])
+    assert (tmp_path / "x.csv").read_text().split()[1:] == [f'"{uuid.UUID(int=1)}",', ',"2:00:00"']

@@ -137,3 +137,18 @@ def test_wide_parquet_is_read_in_strips(read, tmp_path):
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 40))).add_prefix("c")
     wide.to_parquet(tmp_path / "x.parquet", row_group_size=300)
     assert_array_equal(read(tmp_path / "x.parquet", 1 << 14).numbers, wide)
+
+
+def test_the_first_vector_may_be_late_or_empty():
+    vectors = [[1.0, 2], [2.0, 5], [3.0, 2]]
+    model = GaussianMixture(covariance_type="diag").fit(pa.table({"v": [None] * 1500 + vectors}))
+    assert model.means_[0] == pytest.approx([2, 3])
+    with pytest.raises(ValueError, match=r'row 0, column "v": the vector has 0 values'):
+        model.fit(pd.DataFrame({"v": [[], *vectors]}))
+
+
+def test_an_output_never_replaces_a_file_of_a_dataset(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "x.parquet")
+    with pytest.raises(ValueError, match="would replace the input"):
+        GaussianMixture().fit(FRAME).predict_to(pa.dataset.dataset(path), path)
+    assert pd.read_parquet(path).equals(FRAME)

@@ -60,3 +60,9 @@ class CsvOptions:
     def quote_mark(self) -> str:
         """Empty if nothing is quoted."""
         return '"' if self.quote is None else self.quote
+
+    def unquoted(self, cell: str) -> str:
+        """Arrow leaves the quotes on a cell if a space comes before them, as in `"a", "b"`."""
+        quote, bare = self.quote_mark, cell.strip()
+        enclosed = cell[:1] == " " and bare[:1] == bare[-1:] == quote and bare.count(quote) == 2
+        return bare[1:-1] if enclosed else cell

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from fastem._sources.cells import BadRow
@@ -69,7 +70,7 @@ class Quoting:
         while more and (cell := self._cell.match(text, at)):
             inner, _, bare, more = cell.groups("")
             inner = inner if self._is_simple(inner) else self._marks.sub(r"\1\2", inner)
-            cells.append((inner + bare).strip())
+            cells.append((inner + self._options.unquoted(bare)).strip())
             at = cell.end()
         return cells, at
 
@@ -84,6 +85,10 @@ class Quoting:
                 if not last:
                     return row_start
                 problem = f"is never closed. If the file is truncated, fetch it again. {_REMEDY}"
+            elif cell["rest"] and self._may_be_footer(text, row_start, cell["inner"]):
+                if last:
+                    continue
+                return row_start
             elif cell["rest"]:
                 problem = f"is closed in the middle of a cell. {_REMEDY}"
             elif self._options.quote is None and self._are_rows(text, row_start, at, numeric):
@@ -94,6 +99,10 @@ class Quoting:
             row = sum(1 for _ in self.rows(text[:row_start]))
             raise BadRow(row, f"the quote that opens {shown} {problem}")
         return len(text)
+
+    def _may_be_footer(self, text: str, start: int, quoted: str) -> bool:
+        beyond = islice(self.rows(text, start), self._options.skip_footer or 0, None)
+        return not _LINE_END.search(quoted) and next(beyond, None) is None
 
     def _are_rows(self, text: str, start: int, within: int, numeric: list[bool]) -> bool:
         """Whether each line of a row would do as a row of its own."""

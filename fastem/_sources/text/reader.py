@@ -6,6 +6,7 @@ import codecs
 import gzip
 import re
 import zlib
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastem._kernels.text import plainly_quoted
@@ -29,6 +31,7 @@ from fastem._sources.text.options import BLANKS, CsvOptions
 
 LONGEST_ROW = 1 << 24  # bytes
 _HEAD_BYTES, _HEAD_LINES = 1 << 18, 40  # the layout is found from at least both
+_TAIL_BYTES = 1 << 12  # of the last rows, among which totals and notes must stand out
 _SUMMED_COLUMNS = 4  # enough to know a row of totals by
 _REST_OF_LINE = re.compile(rb"[^\r\n]*+")
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
@@ -42,7 +45,8 @@ class CsvFile(File):
         with self._open() as file:
             skipped, text = self._head(file)
         layout = detect(path, text, options, expected)
-        self._start = skipped + len(text[: layout.rows[0].start].encode())
+        self._start = skipped + len(text[: layout.rows[0].start if layout.rows else None].encode())
+        self.n_rows = None if layout.rows else 0
         self._quoting, self.unused = layout.quoting, layout.unnamed
         self._labels = layout.names or range(len(layout.sample))
         self.head = Columns(lambda _: np.empty(0), 0, self._labels)
@@ -54,11 +58,10 @@ class CsvFile(File):
             spelling.Column(cells, layout.sample, c in literal, self._quoting.delimiter, options)
             for c, cells in enumerate(layout.sample)
         ]
-        self._usual = strays.usual_labels(layout)
-        self._unvouched = [
-            o for o in ("skip_after_header", "skip_footer") if getattr(options, o) is None
-        ]
+        self._usual = strays.usual_labels(layout.rows)
+        self._unvouched: dict[str, int] = {}
         if options.skip_after_header is None:
+            self._unvouched["skip_after_header"] = 1
             strays.check_top(path, layout, self._usual)
 
     def numeric(self, column: int) -> bool:
@@ -68,6 +71,8 @@ class CsvFile(File):
         return not self._columns[column].literal
 
     def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
+        if self.n_rows == 0:
+            return
         for c in request.as_numbers():
             self._columns[c].check_marks(f'{self.path}, column "{self._labels[c]}"')
         runs, sums = self._runs(max(budget.chunk_bytes // 2, 1 << 12), request.every_row), []
@@ -128,15 +133,22 @@ class CsvFile(File):
         except BadRow:
             yield held  # so that the row's number counts these too
             raise
-        table = held[: self._last_rows(held, footer or 0, filler if footer else b"")[0]]
+        cut = self._footer_start(held, footer) if footer else len(held)
+        table, dropped = held[:cut], held[cut:]
         if end := len(table.rstrip(filler)):  # the last row's own empty cells stay
             end += len(_REST_OF_LINE.findall(table, end)[0])
-        if footer is None:
-            strays.check_bottom(
-                self.path, self._last_rows(table[:end], strays.EDGE_ROWS, filler)[1], self._usual
-            )
+        n_empty = sum(bool(line.strip()) for line in table[end:].splitlines())
+        if footer != 0 and not dropped.strip(filler):
+            below = n_empty + (footer or 0)
+            self._unvouched["skip_footer"] = 1 + below
+            start = max(0, end - _TAIL_BYTES)
+            for _ in range(strays.EDGE_ROWS):  # however long the rows are
+                start = max(0, *(table.rfind(mark, 0, start) for mark in b"\r\n"))
+            tail = table[start:end]
+            rows = list(self._quoting.rows(tail.decode(errors="replace")))
+            strays.check_bottom(self.path, rows, self._usual, below)
         keeps_tail = every_row or footer == 0
-        self.n_empty_rows = 0 if keeps_tail else len(table[end:].split())
+        self.n_empty_rows = 0 if keeps_tail else n_empty
         yield table if keeps_tail else table[:end]
 
     @staticmethod
@@ -145,12 +157,10 @@ class CsvFile(File):
         filled = (line for line in _LINE.finditer(run) if line[0].strip(filler))
         return any(count > n for count, _ in enumerate(filled, 1))
 
-    def _last_rows(self, run: bytes, n: int, filler: bytes) -> tuple[int, list[Any]]:
-        """Where the last `n` rows that hold anything begin, and those rows."""
-        at = len(run)
-        for _ in range(n):
-            at = _end_of_lines(run[:at].rstrip(filler))
-        return at, list(self._quoting.rows(run[at:].decode(errors="replace")))
+    def _footer_start(self, run: bytes, n_rows: int) -> int:
+        """Rows are found from the front, since a quoted cell may hold several lines."""
+        last = deque(self._quoting.rows(run.decode("latin-1")), n_rows)
+        return last[0].start if last else 0
 
     def _whole_rows(self, size: int) -> Iterator[bytes]:
         quote, rest, more = self._options.quote_mark.encode(), b"", True
@@ -195,30 +205,40 @@ class CsvFile(File):
                     else column.levels(cells[c], known.get(c))
                 )
         size = len(next(iter(cells.values())))
-        self._check_for_names(values, size)
+        self._check_for_names(run, values)
         summed = [*request.numbers, *request.counts][: _SUMMED_COLUMNS * bool(size)]
         block = Columns(values.__getitem__, size, self._labels, cells.__getitem__)
         vectors = [block.vector(slice(size), c).astype(float, copy=False) for c in summed]
         return block, [strays.Sums.of(vectors)] if vectors else []
 
-    def _check_for_names(self, values: dict[int, Any], size: int) -> None:
+    def _check_for_names(self, run: bytes, values: dict[int, Any]) -> None:
         """Files that were joined repeat their header, which text columns would take for levels."""
-        same = np.ones(size, bool)
         for c, column in values.items():
             levels = column.dictionary.to_pylist() if pa.types.is_dictionary(column.type) else []
-            if self._labels[c] not in levels or self._columns[c].literal or self._options.header:
+            if self._columns[c].literal or str(self._labels[c]) not in levels:
                 return
-            same &= column.indices.to_numpy() == levels.index(self._labels[c])
-        for row in np.flatnonzero(same & (len(values) > 1))[:1]:
-            raise BadRow(
-                row, "it repeats the header. Remove it, or pass header=True if it is data."
-            )
+        if not self.head.names or not values or len(self._labels) == 1:
+            return
+        named = [c for c in range(len(self._labels)) if c not in self.unused]
+        same = [
+            pc.equal(pc.utf8_trim_whitespace(cells), self._labels[c])
+            for c, cells in self._parse(run, named, set()).items()
+        ]
+        for row in np.flatnonzero(np.all(same, axis=0))[:1]:
+            remedy = "Remove it, or list the columns in text=[...] if it is data."
+            raise BadRow(row, f"it repeats the header. {remedy}")
 
     def _parse(self, run: bytes, columns: list[int], plain: set[int]) -> dict[int, Any]:
         """The cells of `columns`: those in `plain` as numbers if that is easy, the rest as text."""
         options, quote = self._options, self._options.quote_mark.encode()
         if self._quoting.delimiter == BLANKS:
             run = _unpadded(run, re.escape(quote or b"\0"))
+        for word in options.missing:
+            if options.escape and options.escape in word:  # such as MySQL's \N
+                ends = re.escape(self._separator) + r"\r\n"
+                run = re.sub(
+                    f"(?<![^{ends}]){re.escape(word)}(?![^{ends}])".encode(), quote * 2, run
+                )
         reading = pa.csv.ReadOptions(
             column_names=list(map(str, range(len(self._labels)))),
             use_threads=False,

@@ -29,6 +29,7 @@ NUMBER_LIKE = re.compile(
 _TRUTHS = {"true", "false"}
 _CODE = re.compile(r"0\d+|\d{16,}")  # which would lose leading zeros or digits as a number
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)?")
+_TIME = re.compile(r"\d\d:\d\d:\d\d\.\d{6}(\d{3})?")
 _POINTS_GROUP = re.compile(r"-?(0|[1-9]\d{0,2}(\.\d{3})*)")
 _AS_TEXT = " To take this column's levels as text, list it in text=[...]."
 _REMEMBERED = 4096  # spellings of one column's levels
@@ -109,7 +110,7 @@ class Column:
     def levels(self, cells: Any, known: Array | None) -> Any:
         """A dictionary array. A fitted model's `known` levels settle what the cells mean."""
         coded = as_dictionary(cells)
-        spellings = coded.dictionary.to_pylist()
+        spellings = list(map(self._options.unquoted, coded.dictionary.to_pylist()))
         try:
             levels = self._found(spellings) if known is None else self._matched(spellings, known)
         except BadCell as bad:
@@ -177,7 +178,7 @@ class Column:
             return int(cell.lower() == "true")
         if kind in "iuf" and NUMBER_LIKE.fullmatch(cell):
             with contextlib.suppress(BadCell):
-                exact = re.fullmatch(r"-?[0-9]{1,18}", cell)
+                exact = re.fullmatch(r"-?[0-9]{1,19}", cell) and abs(int(cell)) < 2**63
                 return (
                     int(cell) if exact else _to_numbers(pa.array([cell]), self._options)[0].as_py()
                 )
@@ -189,6 +190,8 @@ def _as_level(cell: str | None) -> str | None:
     if cell and _MOMENT.fullmatch(cell):
         with contextlib.suppress(ValueError):
             return spelt_date(datetime.datetime.fromisoformat(cell))
+    if cell and _TIME.fullmatch(cell):
+        return cell[:15].removesuffix(".000000")
     return cell
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._sources.text.layout import Layout
+from fastem._sources.text.layout import REPETITIVE, Layout
 from fastem._sources.text.quoting import Row
 from fastem._sources.text.spelling import NUMBER_LIKE, is_numeric
 from fastem._types import Array
@@ -20,20 +20,20 @@ EDGE_ROWS = 5
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average)\b.{0,12}", re.IGNORECASE)
 _NOTE = re.compile(r".*: .*|\S+( \S+){3,}")
-_REPETITIVE = 10  # rows for each level, from which a level that occurs only once stands out
 
 
-def usual_labels(layout: Layout) -> frozenset[str]:
+def usual_labels(rows: list[Row]) -> frozenset[str]:
     """Cells that would mark totals or a note, but which this table has as data."""
-    counts = Counter(cell for cells in layout.sample for cell in cells)
-    prose = sum(map(bool, map(_NOTE.fullmatch, layout.sample[0]))) > EDGE_ROWS
+    counts = Counter(cell for row in rows for cell in row.cells)
+    prose = sum(bool(_NOTE.fullmatch(row.cells[0])) for row in rows) > EDGE_ROWS
     return frozenset(
         [*(c for c, n in counts.items() if n > 1 and _TOTAL.fullmatch(c)), *["prose"] * prose]
     )
 
 
 def _is_total(row: Row, usual: frozenset[str]) -> bool:
-    return any(_TOTAL.fullmatch(cell) and cell not in usual for cell in row.cells)
+    labelled = any(_TOTAL.fullmatch(cell) and cell not in usual for cell in row.cells)
+    return labelled and (row.filled == 1 or any(re.search(r"\d", cell) for cell in row.cells))
 
 
 def _is_note(row: Row, usual: frozenset[str]) -> bool:
@@ -49,28 +49,30 @@ def check_top(path: Path, layout: Layout, usual: frozenset[str]) -> None:
         for cell, (numeric, counts) in zip(row.cells, columns):
             if cell in counts and numeric:
                 evidence += [counts[cell] == 1 and not NUMBER_LIKE.fullmatch(cell)] * 2
-            elif cell in counts and counts.total() > _REPETITIVE * len(counts):
+            elif cell in counts and counts.total() > REPETITIVE * len(counts):
                 evidence.append(counts[cell] == 1)
         return len(evidence) > 1 and all(evidence)
 
     foreign = list(takewhile(is_foreign, layout.rows[: min(EDGE_ROWS, len(layout.rows) - 1)]))
     if foreign:
-        raise _stray(path, foreign, "units, questions or names", "skip_after_header")
-    if _is_total(layout.rows[0], usual) and len(layout.rows) > 2:
-        raise _stray(path, layout.rows[:1], "totals", "skip_after_header")
+        error = _stray(
+            path, foreign[0], "units, questions or names", "skip_after_header", len(foreign)
+        )
+        raise ValueError(f"{error} If it is the header, under a title, pass skip_rows=.")
+    if len(layout.rows) > 2 and _is_total(layout.rows[0], usual):
+        raise _stray(path, layout.rows[0], "totals", "skip_after_header", 1)
 
 
-def check_bottom(path: Path, rows: list[Row], usual: frozenset[str]) -> None:
-    """`rows` are the last few."""
-    for at, row in enumerate(rows):
+def check_bottom(path: Path, rows: list[Row], usual: frozenset[str], n_empty: int) -> None:
+    """`rows` are the last ones, but for `n_empty` rows of bare separators."""
+    usual |= usual_labels(rows)
+    for at, row in [(at, row) for at, row in enumerate(rows) if row.filled][-EDGE_ROWS:]:
         if _is_total(row, usual) or (_is_note(row, usual) and rows[-1].filled == 1):
-            raise _stray(path, rows[at:], "totals or a note", "skip_footer")
+            raise _stray(path, row, "totals or a note", "skip_footer", len(rows) - at + n_empty)
 
 
-def _stray(path: Path, rows: list[Row], what: str, option: str) -> ValueError:
-    return _refusal(
-        path, f'the row "{", ".join(rows[0].cells[:4])[:80]}" looks like {what}', option, len(rows)
-    )
+def _stray(path: Path, row: Row, what: str, option: str, n: int) -> ValueError:
+    return _refusal(path, f'the row "{", ".join(row.cells[:4])[:80]}" looks like {what}', option, n)
 
 
 def _refusal(path: Path, reason: str, option: str, n: int) -> ValueError:
@@ -100,8 +102,9 @@ class Sums(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def check_sums(path: Path, runs: list[Sums], ends: list[str]) -> None:
-    """`ends` are the options of those ends that the user has not vouched for."""
+def check_sums(path: Path, runs: list[Sums], ends: dict[str, int]) -> None:
+    """`ends` has the option of each end that the user has not vouched for, and how many rows it
+    would have to drop."""
     total, n_nonzero, peaks, firsts, lasts = map(np.array, zip(*runs))
     edges = np.concatenate([firsts, lasts])
     for option, name, at in ("skip_after_header", "first", 0), ("skip_footer", "last", -1):
@@ -109,4 +112,6 @@ def check_sums(path: Path, runs: list[Sums], ends: list[str]) -> None:
         matches = np.isclose(total.sum(axis=0) - edges[at], edges[at], rtol=1e-5, atol=0)
         telling = (n_nonzero.sum(axis=0) > EDGE_ROWS) & (np.abs(edges[at]) > others)
         if option in ends and (matches & telling).any() and 2 * matches.sum() >= matches.size:
-            raise _refusal(path, f"the {name} row holds the sum of the others", option, 1)
+            raise _refusal(
+                path, f"the {name} row holds the sum of the others", option, ends[option]
+            )
