@@ -34,7 +34,16 @@ def desk(shared, tmp_path, monkeypatch):
     trips[:900].to_parquet("trips/a.parquet", index=False)
     trips[900:].to_parquet("trips/b.parquet", index=False)
     model = fastem.GaussianMixture(2, random_state=0).fit("faithful.csv")
-    return {"fastem": fastem, "numpy": numpy, "pandas": pandas, "model": model}
+    patients = pandas.DataFrame(rng.poisson(rng.gamma(2, 2, (300, 2))), columns=["gp", "clinic"])
+    patients = patients.assign(prescribed=9, taken=rng.binomial(9, rng.choice([0.3, 0.9], 300)))
+    patients = patients.assign(height=km[:300], weight=trips["minutes"], sex=rng.random(300) < 0.5)
+    return {
+        "patients": patients,
+        "fastem": fastem,
+        "numpy": numpy,
+        "pandas": pandas,
+        "model": model,
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Each package imports only from those before it."""
 
 import ast
+import graphlib
+import re
 
 import pytest
 
+from fastem import families
 from tests.support import ROOT, run_python
 
 PACKAGE = ROOT / "fastem"
-ORDER = ["_types", "reference", "_kernels", "_sources", "_families", "_fitting", "_inference"]
-ORDER += ["_report", "_estimators", "_cli"]
+ORDER = ["_types", "_trees", "_checks", "reference", "_kernels", "_sources", "_mixing", "_engine"]
+ORDER += ["families", "_fitting", "_inference", "_report", "_estimators", "_cli"]
 
 
 def imports(path):
@@ -35,6 +38,28 @@ def test_imports_go_one_way(layer):
     allowed = [layer] if layer == "reference" else ORDER[: ORDER.index(layer) + 1]
     for path, (top, *rest) in imports_of(layer):
         assert top != "fastem" or (rest and rest[0] in allowed), f"{path} imports {rest}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {p.relative_to(ROOT).with_suffix("").parts: p for p in PACKAGE.rglob("*.py")}
+    paths = {name[: -1 if name[-1] == "__init__" else None]: p for name, p in paths.items()}
+    del paths["fastem",]  # which loads its names on first use
+
+    def module(name):
+        return name if name in paths else name[:-1]
+
+    graph = {own: {module(tuple(n)) for n in imports(path)} - {own} for own, path in paths.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(paths)
+
+
+@pytest.mark.parametrize("layer", ["_mixing", "_engine", "_fitting", "_inference"])
+def test_no_particular_family_is_named(layer):
+    names = {name for name in vars(families) if name[0].isupper()} - {"Family"}
+    pattern = "|".join(re.sub("(?<=.)(?=[A-Z])", "[ _]?", name) for name in names)
+    assert len(names) >= 6
+    for path in (PACKAGE / layer).rglob("*.py"):
+        text = path.read_text(encoding="utf-8")
+        assert not re.findall(f"(?i){pattern}|fastem.families", text), path
 
 
 @pytest.mark.parametrize("layer", [layer for layer in ORDER if layer != "_kernels"])

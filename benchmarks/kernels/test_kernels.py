@@ -73,7 +73,13 @@ def test_extremes(benchmark):
 def test_seeding(benchmark):
     rng, seeds = np.random.default_rng(0), np.zeros((1, 16), np.int64)
     benchmark(
-        spread_seeds, rng.normal(size=(8192, 8)), np.ones(8192), seeds, rng.random((1, 16, 4)), 1
+        spread_seeds,
+        rng.normal(size=(8192, 8)),
+        np.ones(8),
+        np.ones(8192),
+        seeds,
+        rng.random((1, 16, 4)),
+        1,
     )
     assert len(np.unique(seeds)) == 16
 

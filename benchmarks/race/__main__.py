@@ -25,7 +25,7 @@ from .tables import (
 from .worker import tables
 
 SUITES = ["gaussian", "converged", "threads", "hosts", "categorical", "defaults"]
-SUITES += ["features", "files", "reading", "startup", "wide"]
+SUITES += ["counts", "features", "files", "reading", "startup", "wide"]
 OWN_ENVIRONMENT = {"pomegranate", "TorchGMM", "gmmx", "StepMix"}
 
 

@@ -18,18 +18,19 @@ def serial_part(case: Blobs) -> Measurement:
 
     That is an upper bound: for large models the rest runs on threads too.
     """
-    from fastem._fitting import em
+    from fastem._engine.expectation import Engine
     from fastem._kernels.driver import BlockSums
 
-    step, each = em.step_together, BlockSums.__iter__
-    outside: list[float] = []
+    evaluate, each = Engine.evaluate, BlockSums.__iter__
+    outside: list[float] = [0.0]
     blocks: list[int] = []
 
-    def timed_step(*arguments: object) -> None:
+    def timed_pass(*arguments: object) -> object:
+        """An iteration runs from the start of one pass to the start of the next."""
         blocks.clear()
-        outside.append(-time.perf_counter())
-        step(*arguments)
-        outside[-1] += time.perf_counter()
+        outside[-1] += (now := time.perf_counter())
+        outside.append(-now)
+        return evaluate(*arguments)
 
     def timed_blocks(bound: BlockSums) -> object:
         began = time.perf_counter()
@@ -41,12 +42,12 @@ def serial_part(case: Blobs) -> Measurement:
 
     fit = fastem_em(case.rows(), case.start())
     with (
-        mock.patch.object(em, "step_together", timed_step),
+        mock.patch.object(Engine, "evaluate", timed_pass),
         mock.patch.object(BlockSums, "__iter__", timed_blocks),
     ):
         fit(8)
-    # The first iteration compiles, and the last entry also holds the pass that scores the fit.
-    return {"seconds": statistics.median(outside[1:-1]), "blocks": sum(blocks) // 2}
+    # The first iteration compiles, and the last pass only scores the fit.
+    return {"seconds": statistics.median(outside[2:-2]), "blocks": sum(blocks)}
 
 
 def race(case: Blobs) -> Case:

@@ -13,13 +13,13 @@ from fastem._cli.command import Command
 from fastem._cli.options import NAMES, option, reads_data, take_scan, uses_resources
 from fastem._cli.progress import counted
 from fastem._cli.results import as_json, echo_json
+from fastem._engine.encoding import check_range
 from fastem._estimators.arguments import thread_count
 from fastem._estimators.columns import column_or_values, free_columns
-from fastem._families.packing import MOST_LEVELS
-from fastem._fitting.encoding import Encoder
 from fastem._report.description import description
-from fastem._sources import Budget, Coded, Request, Table, open_table
+from fastem._sources import Budget, Coded, Request, Source, open_source
 from fastem._types import Array
+from fastem.families.categorical.packing import MOST_LEVELS
 
 
 class _Column:
@@ -83,7 +83,7 @@ def _whole(count: float) -> float:
 
 
 def _read(
-    table: Table, forced: set[int], weights: int | None, budget: Budget, n_threads: int | None
+    table: Source, forced: set[int], weights: int | None, budget: Budget, n_threads: int | None
 ) -> dict[str, Any]:
     chosen = dict.fromkeys([*free_columns(table, [weights]), *sorted(forced)])
     columns = {c: _Column(c in forced, n_threads) for c in chosen}
@@ -92,7 +92,7 @@ def _read(
     n_rows = 0
     for chunk in table.read(Request(numbers, others, weights=weights), budget):
         n_rows += chunk.size
-        Encoder((), (numbers,), table).check_range(chunk)
+        check_range(chunk, table, numbers, None)
         for c, values in zip(numbers, () if chunk.numbers is None else chunk.numbers.T):
             columns[c].add_numbers(values, chunk.weights)
         for c, coded in zip(others, chunk.categories or ()):
@@ -124,7 +124,7 @@ def describe(
       fastem describe trips.csv
       fastem describe "survey/*.parquet" --categorical q1,q2 --json
     """
-    with counted(open_table(take_scan(options))) as table:
+    with counted(open_source(take_scan(options))) as table:
         forced, budget = (
             set(map(table.position, categorical or ())),
             Budget(memory_limit, thread_count(n_threads)),

@@ -20,7 +20,7 @@ from fastem._cli.options import (
     take_scan,
     uses_resources,
 )
-from fastem._estimators import model_file
+from fastem._estimators import saving
 from fastem._estimators.selection import CRITERIA
 from fastem._report.summary import ranking
 from fastem._sources import Scan, check_writable
@@ -152,7 +152,7 @@ def fit(
     else:
         report = model.fit(source, sample_weight=weights, labels=labels).summary()
     if output is not None:
-        model_file.save(model.set_params(verbose=0, warm_start=False), output, inputs)
+        saving.save(model.set_params(verbose=0, warm_start=False), output, inputs)
     click.echo(report)
 
 

@@ -10,7 +10,7 @@ import fastem
 from fastem._cli.command import Command
 from fastem._cli.options import NAMES, given, option, reads_data, take_scan, uses_resources
 from fastem._cli.progress import counted
-from fastem._sources import check_writable, open_table
+from fastem._sources import check_writable, open_source
 
 
 @click.command(cls=Command)
@@ -47,5 +47,5 @@ def predict(
         del options["handle_unknown"]  # there are no levels to be unknown
     # The limits that the fit ran under were those of another run, perhaps on another machine.
     estimator.set_params(**{"n_threads": None, "memory_limit": None} | given(options))
-    with counted(open_table(source, expected=estimator._restored().layout.names)) as table:
+    with counted(open_source(source, expected=estimator._restored().features.names)) as table:
         estimator.predict_to(table, output, keep or (), proba, exact_text)

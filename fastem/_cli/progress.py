@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fastem._sources import Budget, Chunk, Request, Table
+from fastem._sources import Budget, Chunk, Request, Source
 
 
 @contextmanager
-def counted(table: Table) -> Iterator[Table]:
+def counted(table: Source) -> Iterator[Source]:
     """The same table, but on a terminal, reading it moves a bar."""
     if not sys.stderr.isatty():
         yield table

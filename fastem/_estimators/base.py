@@ -5,47 +5,38 @@ from __future__ import annotations
 import functools
 import inspect
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastem._estimators import arguments as check
+from fastem import _checks as check
+from fastem._engine.encoding import Input, Positions
+from fastem._engine.expectation import measures
+from fastem._engine.model import Model
+from fastem._engine.rows import Meter
+from fastem._engine.weighing import UNKNOWN
+from fastem._estimators import arguments, stepwise
 from fastem._estimators.caution import warn
-from fastem._estimators.columns import Layout, Positions, column_or_values, free_columns
-from fastem._estimators.limits import check_size
+from fastem._estimators.columns import Features, column_or_values, free_columns
+from fastem._estimators.groups import attributes_of
 from fastem._estimators.progress import watching
 from fastem._estimators.snapshot import Snapshot
 from fastem._estimators.uncertainty import UncertaintyMixin
-from fastem._families.categorical import CategoricalFamily
-from fastem._families.gaussian import GaussianFamily
-from fastem._families.model import Model
-from fastem._fitting.checkpoint import Journal, check_folder, digest_of, digest_of_rows
-from fastem._fitting.em import Fits, run_em, within_range
-from fastem._fitting.encoding import Input
-from fastem._fitting.fit import Fit, Given, Settings, begin, measure, new_run, winner
-from fastem._fitting.handover import handed_over
-from fastem._fitting.preparation import Prepared, Surveyed, find_levels, prepare, survey
-from fastem._fitting.rows import Meter
-from fastem._fitting.weighing import UNKNOWN, kind_needed
-from fastem._sources import Budget, Chunk, Table, open_table
-from fastem._sources.stream import Stream
+from fastem._fitting import recipe
+from fastem._fitting.beginning import Initial
+from fastem._fitting.checkpoint import Checkpoint, digest_of
+from fastem._fitting.limits import only_weights_are_free
+from fastem._fitting.optimisers import within_range
+from fastem._fitting.preparation import Prepared, Surveyed
+from fastem._fitting.recipe import Candidate, Fit, Job
+from fastem._sources import Budget, Source, open_source
 from fastem._types import Array, Data
-
-
-class Job(NamedTuple):
-    """A fit whose arguments have been checked, but whose data has not been read."""
-
-    settings: Settings
-    layout: Layout
-    model: Model
-    data: Input
 
 
 class BaseMixture(UncertaintyMixin):
     algorithm: Any
     checkpoint: Any
-    prior: Any
     n_components: Any
     verbose: Any
     verbose_interval: Any
@@ -83,18 +74,35 @@ class BaseMixture(UncertaintyMixin):
         `y` is ignored. `labels` gives known components, -1 where unknown. It and `sample_weight`
         are arrays, or the name of a column.
         """
-        return self._fit(open_table(X), sample_weight, labels)
+        return self._fit(open_source(X), sample_weight, labels)
 
     def fit_predict(
         self, X: Data, y: Any = None, sample_weight: Any = None, labels: Any = None
     ) -> Array:
         """`fit`, and then `predict` on the same rows."""
-        table = open_table(X)  # as in scikit-learn, a subclass's own `fit` may call this
-        return self._fit(table, sample_weight, labels)._labels(table)
+        source = open_source(X)  # as in scikit-learn, a subclass's own `fit` may call this
+        return self._fit(source, sample_weight, labels)._labels(source)
 
-    def _fit(self, table: Table, sample_weight: Any, labels: Any) -> Self:
+    def _fit(self, source: Source, sample_weight: Any, labels: Any) -> Self:
         warm = self.warm_start in (True,) and self.__sklearn_is_fitted__()
-        self._adopt(self._fitted_attributes(self._job(table, sample_weight, labels, warm), warm))
+        features, job, candidate = self._order(source, sample_weight, labels, warm)
+        checkpoint = self._checkpoint(features, job.seed, warm and self._restored().params)
+        with within_range(), watching(self.verbose, self.verbose_interval, job.meter) as watch:
+            job = job._replace(checkpoint=checkpoint, watch=watch)
+            (fit,), data, surveyed = recipe.fit(job, [candidate])
+            assert isinstance(fit, Fit)
+            attributes = self._attributes(fit, features, data)
+        if warm and not fit.converged:
+            attributes["_unfinished"] = (
+                Snapshot(vars(self) | attributes),
+                _outline(surveyed),
+                fit.end,
+            )
+        if candidate.settings.max_iter:
+            self._warn(fit, attributes, data)
+        if checkpoint:
+            checkpoint.clear()
+        self._adopt(attributes)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -108,164 +116,101 @@ class BaseMixture(UncertaintyMixin):
         self, X: Data, y: Any = None, sample_weight: Any = None, labels: Any = None
     ) -> Self:
         """Update the model by stepwise online EM, reading `X` only once. It may be an iterator."""
-        from fastem._estimators.stepwise import continue_fit
-
-        job = self._job(
-            open_table(X, once=True), sample_weight, labels, self.__sklearn_is_fitted__()
-        )
+        source, warm = open_source(X, once=True), self.__sklearn_is_fitted__()
+        order = self._order(source, sample_weight, labels, warm, online=True)
         with within_range():
-            self._adopt(continue_fit(self, job))
+            self._adopt(stepwise.continue_fit(self, *order))
         return self
 
     def _choose_columns(
-        self, table: Table, taken: tuple[Any, ...]
+        self, source: Source, taken: tuple[Any, ...]
     ) -> tuple[tuple[int, ...], Positions]:
-        """The features, and each family's columns, as positions in the table."""
-        features = free_columns(table, taken)
+        """The features, and each group's columns, as positions in the source."""
+        features = free_columns(source, taken)
         if not features:
             raise ValueError("No column is left to model, once weights and labels are set aside.")
         return features, (features,)
 
-    def _job(self, table: Table, sample_weight: Any, labels: Any, warm: bool = False) -> Job:
-        settings, k = check.settings_of(self), check.integer("n_components", self.n_components, 1)
-        taken = column_or_values(table, sample_weight), column_or_values(table, labels)
+    def _order(
+        self, source: Source, sample_weight: Any, labels: Any, warm: bool, online: bool = False
+    ) -> tuple[Features, Job, Candidate]:
+        """Check the arguments, and put them as the recipe takes them. No row is read."""
+        settings, k = (
+            arguments.settings_of(self),
+            check.integer("n_components", self.n_components, 1),
+        )
+        taken = column_or_values(source, sample_weight), column_or_values(source, labels)
         if warm:
-            layout = self._restored().layout
-            columns = layout.find(table, type(self).__name__, taken)
+            features = self._restored().features
+            columns = features.find(source, type(self).__name__, taken)
             if len(self.weights_) != k:
                 raise ValueError(
                     f"n_components is {k}, but the fit to go on from has {len(self.weights_)}."
                 )
         else:
-            features, columns = self._choose_columns(table, taken)
-            layout = Layout.choose(table, features, columns)
-        model, n_threads = self._unfitted_model(layout, k), check.thread_count(self.n_threads)
-        self._check_fixed(model, warm)
-        return Job(
-            settings,
-            layout,
-            model,
-            Input(table, columns, Budget(self.memory_limit, n_threads), n_threads, *taken),
-        )
+            chosen, columns = self._choose_columns(source, taken)
+            features = Features.choose(source, chosen, columns)
+        model, n_threads = self._unfitted_model(features, k), arguments.thread_count(self.n_threads)
+        data = Input(source, columns, Budget(self.memory_limit, n_threads), n_threads, *taken)
+        kind = self._asked_kind(getattr(self, "weight_kind_", None) if warm else None)
+        needs_size = None if self.prior is None else "A prior"
+        job = Job(data, arguments.seed_of(self.random_state), kind, Meter(), needs_size)
+        if warm and not online:
+            pairs = zip(model.groups, self._restored().model.groups)
+            model = replace(model, groups=tuple(new.calibrated_like(old) for new, old in pairs))
+            return features, job, Candidate(model, settings, self._warm_initial, has_initial=True)
+        given = [n for n, v in vars(self).items() if n.endswith("_init") and v is not None]
+        if not warm:
+            self._check_fixed(given)
+        return features, job, Candidate(model, settings, self._initial, given != ["n_init"])
 
-    def _check_fixed(self, model: Model, warm: bool) -> None:
-        arguments = {
-            name: start[0] for part in self._parts() for name, start in part.starts.items()
+    def _check_fixed(self, given: list[str]) -> None:
+        keys = {
+            name: key for e in self._entries() if e.short for name, key in e.group.starts.items()
         }
-        for name in () if warm else model.families[0].fixed:
-            if getattr(self, argument := arguments.get(name, "weights_init")) is None:
+        for name in arguments.fixed_of(self, ["weights", *keys]):
+            if (argument := f"{keys.get(name, name)}_init") not in given:
                 raise ValueError(
                     f'fixed holds "{name}" at their starting values, so {argument} must be given.'
                 )
 
-    def _given(self, model: Model, warm: bool) -> Given:
-        k = model.n_components
-        if warm:
-            weights, parts = self._restored().params
-            return Given(weights, tuple(part._asdict() for part in parts))
-        weights = self.weights_init
+    def _initial(self, model: Model, surveyed: Surveyed) -> Initial:
+        k, weights = model.n_components, self.weights_init
         if weights is not None:
             weights = check.distribution("weights_init", weights, (k,))[None]
-        return Given(
-            weights, tuple(part.given(f, k) for part, f in zip(self._parts(), model.families))
+        pairs = zip(model.groups, self._entries())
+        return Initial(
+            weights, tuple(g.initial(e.starting_values(self), "{}_init", k) for g, e in pairs)
         )
 
-    def _has_starts(self) -> bool:
-        return any(
-            value is not None
-            for name, value in vars(self).items()
-            if name.endswith("_init") and name != "n_init"
+    def _warm_initial(self, model: Model, surveyed: Surveyed) -> Initial:
+        """If the last warm start ran out of iterations and nothing has changed, with what
+        acceleration had learnt. A loop of short fits then converges as one long fit does."""
+        weights, parts = self._restored().params
+        snapshot, outline, end = vars(self).get("_unfinished", (None, None, None))
+        unchanged = snapshot and snapshot.matches(vars(self)) and outline == _outline(surveyed)
+        fields, objective = (
+            tuple(p._asdict() for p in parts),
+            getattr(self, "lower_bound_", -np.inf),
         )
+        return Initial(weights, fields, objective, end if unchanged else None)
 
-    def _journal(
-        self, job: Job, surveyed: Surveyed, seed: int, start: Any, *context: Any
-    ) -> Journal | None:
+    def _checkpoint(
+        self, features: Features, seed: int, start: Any, *context: Any
+    ) -> Checkpoint | None:
         if self.checkpoint is None:
             return None
-        shaping = sorted((n, v) for n, v in self.get_params().items() if n not in _INCIDENTAL)
-        rows = digest_of_rows(surveyed.rows, surveyed.families)
-        return Journal(
-            self.checkpoint,
-            (type(self).__name__, shaping, job.layout, context),
-            (rows, None if self.random_state is None else seed, start),
+        # Without `families`, a call must keep the digest that it had before there were any.
+        settings = self.get_params().items()
+        shaping = sorted(
+            (n, v) for n, v in settings if n not in _INCIDENTAL and (n != "families" or v)
+        )
+        call = type(self).__name__, shaping, features, context
+        return Checkpoint(
+            self.checkpoint, call, (None if self.random_state is None else seed, start)
         )
 
-    def _generator(self, journal: Journal | None, seed: int) -> np.random.Generator:
-        return np.random.default_rng(
-            journal.seed(seed) if journal and self.random_state is None else seed
-        )
-
-    def _survey(
-        self,
-        job: Job,
-        weight_kind: str,
-        meter: Meter,
-        warm: bool = False,
-        chunks: Stream[Chunk] | None = None,
-    ) -> Surveyed:
-        k = job.model.n_components
-        check_size(job.model.families, k, job.data.budget)
-        if self.checkpoint is not None and chunks is None:
-            check_folder(self.checkpoint)
-        known = self._restored().model.families if warm else job.model.families
-        families = tuple(
-            replace(family, levels=old.levels) if isinstance(family, CategoricalFamily) else family  # type: ignore[attr-defined]
-            for family, old in zip(job.model.families, known)
-        )
-        if chunks is None:
-            job.data.table.keep(job.data.budget)
-        found = find_levels(job.data, chunks or job.data.chunks(families), families, meter)
-        surveyed = survey(job.data, *found, k, weight_kind, meter)
-        if surveyed.weight_kind == UNKNOWN and self.prior is not None:
-            raise kind_needed("A prior")
-        return surveyed
-
-    def _prepare(
-        self, job: Job, surveyed: Surveyed, rng: np.random.Generator | None
-    ) -> tuple[Model, Prepared]:
-        data = prepare(surveyed, job.model.n_components, rng)
-        check_size(data.families, job.model.n_components, job.data.budget)
-        return replace(job.model, families=data.families), data
-
-    def _fitted_attributes(self, job: Job, warm: bool) -> dict[str, Any]:
-        meter, seed = Meter(), check.seed_of(self.random_state)
-        asked = self._asked_kind(getattr(self, "weight_kind_", None) if warm else None)
-        with within_range(), watching(self.verbose, self.verbose_interval, meter) as watch:
-            surveyed = self._survey(job, asked, meter, warm)
-            journal = self._journal(job, surveyed, seed, warm and self._restored().params)
-            rng = self._generator(journal, seed)
-            wide = job.settings.n_init is None and not (warm or self._has_starts())
-            model, data = self._prepare(job, surveyed, rng if wide else None)
-            given = self._given(model, warm)
-            if job.settings.max_iter or not given.complete(model):
-                check_estimable(model, data)
-            if unfinished := warm and self._unfinished_run(surveyed):
-                run = new_run(model, unfinished, data.rows, job.settings)
-            else:
-                run = begin(model, data, job.settings, given, rng)
-            if warm:
-                run.resume_from(getattr(self, "lower_bound_", -np.inf))
-            rows = replace(data.rows, journal=journal)
-            run_em(rows, [run], handed_over([run], journal, watch))
-            fit = winner(run, rows, reorder=not given.any and data.sample.labels is None)
-            attributes = self._attributes(fit, job.layout, data._replace(rows=rows))
-        if warm and not fit.converged:
-            snapshot = Snapshot(vars(self) | attributes)
-            attributes["_unfinished"] = snapshot, _outline(surveyed), run.result([0])
-        if job.settings.max_iter:
-            self._warn(fit, attributes, data)
-        if journal:
-            journal.clear()
-        return attributes
-
-    def _unfinished_run(self, surveyed: Surveyed) -> Fits | None:
-        """Where the last warm start ran out of iterations, if nothing has changed since. With what
-        acceleration had learnt, a loop of short fits converges as one long fit does."""
-        snapshot, outline, fits = vars(self).get("_unfinished", (None, None, None))
-        unchanged = snapshot and snapshot.matches(vars(self)) and outline == _outline(surveyed)
-        return fits if unchanged else None
-
-    def _parameter_attributes(self, fit: Fit, layout: Layout) -> dict[str, Any]:
+    def _parameter_attributes(self, fit: Fit, features: Features) -> dict[str, Any]:
         attributes = {
             "weights_": np.array(fit.params.weights[0]),
             "degenerate_": fit.model.degenerate(fit.params)[0],
@@ -275,19 +220,17 @@ class BaseMixture(UncertaintyMixin):
             "lower_bound_": fit.objective,
             "lower_bounds_": fit.history,
             "n_parameters_": fit.model.n_parameters,
-            **layout.attributes(),
+            **features.attributes(),
         }
-        for part, family, params in zip(self._parts(), fit.model.families, fit.params.parts):
-            attributes |= part.publish(family, params)
-        return attributes
+        return attributes | attributes_of(self._entries(), fit.model.groups, fit.params.parts)
 
-    def _attributes(self, fit: Fit, layout: Layout, data: Prepared) -> dict[str, Any]:
+    def _attributes(self, fit: Fit, features: Features, data: Prepared) -> dict[str, Any]:
         mean = fit.log_likelihood
         if np.isnan(mean):
-            mean = float(measure(data.rows, [fit], entropy=False)[0].log_likelihood[0])
+            mean = float(measures(data.rows, [fit[:2]], entropy=False)[0].log_likelihood[0])
         if not np.isfinite(mean) and fit.history:
             raise FloatingPointError("a row's probability underflowed in every component")
-        return self._parameter_attributes(fit, layout) | {
+        return self._parameter_attributes(fit, features) | {
             "log_likelihood_": mean * data.rows.count,
             "n_samples_": np.nan if data.weight_kind == UNKNOWN else data.rows.count,
             "total_weight_": float(data.weighing.weight),
@@ -302,10 +245,8 @@ class BaseMixture(UncertaintyMixin):
         self.__dict__ = {n: v for n, v in vars(self).items() if n not in stale} | attributes
 
     def _warn(self, fit: Fit, attributes: dict[str, Any], data: Prepared) -> None:
-        family = fit.model.families[0]
-        if isinstance(family, GaussianFamily) and not family.columns.varying.all():
-            names = ", ".join(np.array(family.names)[~family.columns.varying][:20])
-            warn(f"Column {names} is constant, so its variance is held at a floor. Leave it out.")
+        for caution in (caution for group in fit.model.groups for caution in group.cautions()):
+            warn(caution)
         if attributes["degenerate_"].any():
             components = ", ".join(map(str, np.flatnonzero(attributes["degenerate_"])))
             warn(
@@ -313,7 +254,7 @@ class BaseMixture(UncertaintyMixin):
                 "as its rows share a value or lie in a plane. Its variance is held at a floor."
             )
         sizes = attributes["weights_"] * max(data.rows.least_count, data.weighing.n_rows)
-        if (sizes < 0.5).any() and not _only_weights_are_free(fit.model):
+        if (sizes < 0.5).any() and not only_weights_are_free(fit.model):
             warn(
                 f"Empty component {', '.join(map(str, np.flatnonzero(sizes < 0.5)))}: it holds "
                 "less than half a row. Use fewer components, or start it nearer to the rows."
@@ -345,25 +286,3 @@ def _fitted_names(cls: type) -> frozenset[str]:
 
 def _outline(surveyed: Surveyed) -> str:
     return digest_of((surveyed.weighing, surveyed.facts))
-
-
-def _only_weights_are_free(model: Model) -> bool:
-    return all(
-        f.fixed - {"weights"} and not f.n_parameters(model.n_components) for f in model.families
-    )
-
-
-def check_estimable(model: Model, data: Prepared) -> None:
-    n_rows, k, family = data.weighing.n_rows, model.n_components, model.families[0]
-    if max(n_rows, data.rows.count) < k and not _only_weights_are_free(model):
-        raise ValueError(
-            f"There are fewer rows than components: n_samples = {n_rows}, but n_components = {k}."
-        )
-    if not isinstance(family, GaussianFamily) or len(model.families) > 1:
-        return
-    bounded = family.reg_covar or family.variance_floor is not None or "covariances" in family.fixed
-    if not (bounded or family.columns.varying.any()):
-        raise ValueError(
-            f"The rows are all identical (n_samples = {n_rows}), so the likelihood has no maximum: "
-            "it grows without limit as the variance shrinks."
-        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,24 +14,26 @@ import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
 
-from fastem._estimators import arguments as check
+from fastem import _checks as check
+from fastem._engine.encoding import Encoder, Input
+from fastem._engine.model import Model, Params
+from fastem._engine.prediction import Outputs, Predictions, Predictor
+from fastem._estimators import arguments
 from fastem._estimators.caution import warn
-from fastem._estimators.columns import Layout, arrange, column_or_values
-from fastem._estimators.parts import Part
+from fastem._estimators.columns import Features, arrange, column_or_values
+from fastem._estimators.groups import Entry
+from fastem._estimators.saving import save
 from fastem._estimators.snapshot import Snapshot
-from fastem._families.model import Model, Params
-from fastem._fitting.encoding import Encoder, Input
-from fastem._fitting.imputation import impute
-from fastem._fitting.prediction import Predictions, Predictor, Wanted
 from fastem._inference.criteria import Totals, mean_score
-from fastem._sources import Budget, Chunk, open_table, write_table
+from fastem._mixing import Proportions
+from fastem._sources import Budget, Chunk, open_source, write_table
 from fastem._types import Array, Data
 
 
 class Restored(NamedTuple):
     """The attributes, checked and in the families' own forms."""
 
-    layout: Layout
+    features: Features
     predictor: Predictor
 
     @property
@@ -46,19 +49,40 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     fixed: Any
     memory_limit: Any
     n_threads: Any
+    prior: Any
     random_state: Any
     weight_kind: Any
     weights_: Array
 
     @abstractmethod
-    def _parts(self) -> tuple[Part, ...]:
-        """Gaussian columns, if any, come first."""
+    def _entries(self) -> Sequence[Entry]: ...
 
-    def _unfitted_model(self, layout: Layout, k: int) -> Model:
-        parts = self._parts()
-        fixed = check.fixed_of(self, ["weights", *(name for part in parts for name in part.starts)])
-        families = tuple(part.family(names, fixed) for part, names in zip(parts, layout.labels()))
-        return Model(families, k, "weights" in fixed)
+    def _unfitted_model(self, features: Features, k: int) -> Model:
+        entries = self._entries()
+        names = ["weights", *(name for e in entries if e.short for name in e.group.starts)]
+        fixed = arguments.fixed_of(self, names)
+        if self.prior is not None and not any(entry.group.continuous for entry in entries):
+            check.choice("prior", self.prior, ["default"])
+        groups = (
+            entry.group.bound(labels, fixed if entry.short else frozenset(), self)
+            for entry, labels in zip(entries, features.labels())
+        )
+        return Model(tuple(groups), k, Proportions("weights" in fixed))
+
+    @property
+    def params_(self) -> dict[str, dict[str, Any]]:
+        """For each group of columns, its parameters by name. The arrays are the model's own."""
+        self._check_fitted()
+        return {
+            entry.name: {key: getattr(self, f"{key}_") for key in entry.group.parameters}
+            if entry.short
+            else vars(self)["group_params_"][entry.name]
+            for entry in self._entries()
+        }
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "weights_")
@@ -66,24 +90,25 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     def _restored(self, scoring: bool = False) -> Restored:
         """Public attributes are the truth, so the cache lasts only while their bytes stay the
         same."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        self._check_fitted()
         state, cached = vars(self), _CACHE.get(self)
         if cached is None or not cached[0].matches(state, scoring):
             cached = _CACHE[self] = Snapshot(state), self._restore()
         return cached[1]
 
     def _restore(self) -> Restored:
-        parts, k = self._parts(), np.size(self.weights_)
-        for name in (name for part in parts for name in part.absent()):
+        entries, k = self._entries(), np.size(self.weights_)
+        for name in (
+            e.spelling.format(key) for e in entries for key in e.group.absent(e.values(self))
+        ):
             raise NotFittedError(f"This {type(self).__name__} has no {name}. Call fit first.")
         weights = check.distribution("weights_", self.weights_, (max(k, 1),))
-        layout = Layout.of(self, parts)
-        model = self._unfitted_model(layout, k)
-        families, values = zip(*(part.restore(f, k) for part, f in zip(parts, model.families)))
+        features = Features.of(self, entries)
+        model = self._unfitted_model(features, k)
+        pairs = zip(model.groups, entries)
+        groups, parts = zip(*(group.restored(e.values(self), e.spelling, k) for group, e in pairs))
         return Restored(
-            layout,
-            Predictor(Model(families, k, model.fixed_weights), Params(weights[None], values)),
+            features, Predictor(replace(model, groups=groups), Params(weights[None], parts))
         )
 
     def _open(
@@ -96,22 +121,22 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         every_row: bool = False,
     ) -> tuple[Restored, Input]:
         restored = self._restored(scoring)
-        table = open_table(X, expected=restored.layout.names)
-        weights, labels = column_or_values(table, sample_weight), column_or_values(table, labels)
-        kept = tuple(map(table.position, [keep] if isinstance(keep, str) else keep))
-        columns = restored.layout.find(table, type(self).__name__, (weights, labels, *kept))
-        n_threads = check.thread_count(self.n_threads)
+        source = open_source(X, expected=restored.features.names)
+        weights, labels = column_or_values(source, sample_weight), column_or_values(source, labels)
+        kept = tuple(map(source.position, [keep] if isinstance(keep, str) else keep))
+        columns = restored.features.find(source, type(self).__name__, (weights, labels, *kept))
+        n_threads = arguments.thread_count(self.n_threads)
         budget = Budget(self.memory_limit, n_threads)
-        return restored, Input(table, columns, budget, n_threads, weights, labels, kept, every_row)
+        return restored, Input(source, columns, budget, n_threads, weights, labels, kept, every_row)
 
-    def _per_row(self, X: Data, wanted: Wanted, field: str) -> Any:
+    def _per_row(self, X: Data, outputs: Outputs, field: str) -> Any:
         (_, predictor), data = self._open(X, scoring=True, every_row=True)
-        families = predictor.model.families
-        chunks, encoder = data.chunks(families), data.encoder(families)
+        groups = predictor.model.groups
+        chunks, encoder = data.chunks(groups), data.encoder(groups)
         n_threads, k = chunks.threads(data.n_threads), predictor.model.n_components
         return chunks.stack(
-            lambda chunk: getattr(predictor.of_chunk(encoder, wanted, n_threads, chunk)[1], field),
-            lambda: getattr(Predictions.empty(0, k, wanted), field),
+            lambda chunk: getattr(predictor.of_chunk(encoder, outputs, n_threads, chunk)[1], field),
+            lambda: getattr(Predictions.empty(0, k, outputs), field),
         )
 
     def predict(self, X: Data) -> Array:
@@ -119,29 +144,29 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         return self._labels(X)
 
     def _labels(self, X: Data) -> Array:
-        return self._per_row(X, Wanted(labels=True, scores=False), "labels")
+        return self._per_row(X, Outputs(labels=True, scores=False), "labels")
 
     def predict_proba(self, X: Data) -> Array:
         """Each row's posterior probability of each component."""
-        return self._per_row(X, Wanted(posterior=True), "posterior")
+        return self._per_row(X, Outputs(posterior=True), "posterior")
 
     def score_samples(self, X: Data) -> Array:
         """The log density of each row's observed cells."""
-        return self._per_row(X, Wanted(), "scores")
+        return self._per_row(X, Outputs(), "scores")
 
     def impute(self, X: Data) -> Array:
         """The model's columns, with each missing cell at its conditional mean or likeliest
         level."""
-        (layout, predictor), data = self._open(X, every_row=True)
-        families = predictor.model.families
-        chunks = data.chunks(families)
-        fill = partial(impute, predictor, data.encoder(families), chunks.threads(data.n_threads))
+        (features, predictor), data = self._open(X, every_row=True)
+        groups = predictor.model.groups
+        chunks = data.chunks(groups)
+        fill = partial(_impute, predictor, data.encoder(groups), chunks.threads(data.n_threads))
         empty = [
-            [c[:0] for c in f.levels] if hasattr(f, "levels") else np.empty((0, len(f.names)))
-            for f in families
+            [levels[:0] for levels in group.levels] or np.empty((0, len(group.names)))
+            for group in groups
         ]
         return chunks.stack(
-            lambda chunk: arrange(layout, fill(chunk)), lambda: arrange(layout, empty)
+            lambda chunk: arrange(features, fill(chunk)), lambda: arrange(features, empty)
         )
 
     def predict_to(
@@ -158,16 +183,16 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         all. In CSV, text that a spreadsheet would run gets an apostrophe, unless `exact_text`.
         """
         (_, predictor), data = self._open(X, keep=keep, every_row=True)
-        families = predictor.model.families
-        chunks = data.chunks(families)
-        wanted, n_threads = (
-            Wanted(labels=True, posterior=proba),
+        groups = predictor.model.groups
+        chunks = data.chunks(groups)
+        outputs, n_threads = (
+            Outputs(labels=True, posterior=proba),
             chunks.threads(data.n_threads),
         )
         tabulate = partial(
-            _tabulate, predictor, data.encoder(families), wanted, n_threads, data.budget.chunk_bytes
+            _tabulate, predictor, data.encoder(groups), outputs, n_threads, data.budget.chunk_bytes
         )
-        if n := write_table(path, chunks.transform(tabulate), data.table.paths, exact_text):
+        if n := write_table(path, chunks.transform(tabulate), data.source.paths, exact_text):
             warn(
                 f"{n:,} {'cell' if n == 1 else 'cells'} of {path} got a leading apostrophe, since "
                 "a spreadsheet runs text that starts with =, +, - or @. To write such text "
@@ -177,7 +202,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def _asked_kind(self, found: str | None) -> str:
         """How to read weights: as the user says, or else as they were `found` to be in fitting."""
-        asked = check.choice("weight_kind", self.weight_kind, check.WEIGHT_KINDS)
+        asked = check.choice("weight_kind", self.weight_kind, arguments.WEIGHT_KINDS)
         return found if found and asked == "auto" else asked
 
     def _totals(self, X: Data, sample_weight: Any, criterion: str) -> Totals:
@@ -205,12 +230,15 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw rows in random order. Returns them, and the component that each came from."""
-        n_samples, (layout, predictor) = check.integer("n_samples", n_samples, 1), self._restored()
+        n_samples, (features, predictor) = (
+            check.integer("n_samples", n_samples, 1),
+            self._restored(),
+        )
         rng = np.random.default_rng(
-            check.seed_of(self.random_state if random_state is None else random_state)
+            arguments.seed_of(self.random_state if random_state is None else random_state)
         )
         parts, labels = predictor.model.sample(predictor.params, n_samples, rng)
-        return arrange(layout, parts), labels
+        return arrange(features, parts), labels
 
     def summary(self) -> str:
         """The components' sizes and estimates, the criteria, convergence and anything amiss."""
@@ -236,8 +264,6 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to an `.npz` file that `fastem.load` reads back to the bit."""
-        from fastem._estimators.model_file import save
-
         self._restored()
         save(self, path)
 
@@ -245,20 +271,29 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 _CACHE: WeakKeyDictionary[FittedMixture, Any] = WeakKeyDictionary()
 
 
+def _impute(predictor: Predictor, encoder: Encoder, n_threads: int, chunk: Chunk) -> list[Any]:
+    batch, _ = predictor.of_chunk(encoder, Outputs(), n_threads, chunk)
+    groups = enumerate(predictor.model.groups)
+    return [
+        group.impute(predictor, index, encoder.own_chunk(index, chunk), batch, n_threads)
+        for index, group in groups
+    ]
+
+
 def _tabulate(
     predictor: Predictor,
     encoder: Encoder,
-    wanted: Wanted,
+    outputs: Outputs,
     n_threads: int,
     chunk_bytes: int,
     chunks: Iterable[Chunk],
 ) -> Iterable[Any]:
     import pyarrow as pa
 
-    step = max(1, chunk_bytes // (32 + 16 * predictor.model.n_components * wanted.posterior))
+    step = max(1, chunk_bytes // (32 + 16 * predictor.model.n_components * outputs.posterior))
     for chunk in (piece for whole in chunks for piece in whole.pieces(step)):
-        batch, out = predictor.of_chunk(encoder, wanted, n_threads, chunk)
-        observed = sum(f.n_observed(part) for f, part in zip(encoder.families, batch.parts))
+        batch, out = predictor.of_chunk(encoder, outputs, n_threads, chunk)
+        observed = sum(f.n_observed(part) for f, part in zip(encoder.groups, batch.parts))
         names = [
             "label",
             "score",

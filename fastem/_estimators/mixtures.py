@@ -8,25 +8,21 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from fastem._estimators import arguments as check
+from fastem._engine.encoding import Positions
+from fastem._engine.expectation import measures
+from fastem._engine.prediction import Predictor
+from fastem._engine.weighing import UNKNOWN
 from fastem._estimators.base import BaseMixture
 from fastem._estimators.caution import warn
-from fastem._estimators.columns import Layout, Positions, free_columns
-from fastem._estimators.parts import (
-    CategoricalPart,
-    GaussianPart,
-    MultinomialPart,
-    Part,
-    PoissonPart,
-)
-from fastem._fitting.fit import Fit, measure
-from fastem._fitting.prediction import Predictor
+from fastem._estimators.columns import Features, free_columns
+from fastem._estimators.groups import Entry, column_list, listed_entries
 from fastem._fitting.preparation import Prepared
-from fastem._fitting.weighing import UNKNOWN
-from fastem._inference import latent_class
+from fastem._fitting.recipe import Fit
 from fastem._inference.criteria import relative_entropy
-from fastem._sources import Table
+from fastem._sources import Source
 from fastem._types import Array
+from fastem.families import Categorical, Family, Gaussian, Multinomial, Poisson
+from fastem.families.categorical import latent_class
 
 
 class GaussianMixture(BaseMixture):
@@ -41,6 +37,7 @@ class GaussianMixture(BaseMixture):
     array([181., 161.])
     """
 
+    covariance_type: Any
     means_: Array
     covariances_: Array
     precisions_: Array
@@ -74,8 +71,8 @@ class GaussianMixture(BaseMixture):
     ) -> None:
         self._keep_arguments(locals())
 
-    def _parts(self) -> tuple[Part, ...]:
-        return (GaussianPart(self),)
+    def _entries(self) -> Sequence[Entry]:
+        return [Entry("gaussian", Gaussian(self.covariance_type))]
 
 
 class CategoricalMixture(BaseMixture):
@@ -118,27 +115,27 @@ class CategoricalMixture(BaseMixture):
     ) -> None:
         self._keep_arguments(locals())
 
-    def _parts(self) -> tuple[Part, ...]:
-        return (CategoricalPart(self),)
+    def _entries(self) -> Sequence[Entry]:
+        return [Entry("categorical", Categorical())]
 
-    def _attributes(self, fit: Fit, layout: Layout, data: Prepared) -> dict[str, Any]:
+    def _attributes(self, fit: Fit, features: Features, data: Prepared) -> dict[str, Any]:
         model, rows = fit.model, data.rows
-        n_levels = model.families[0].packing.n_levels  # type: ignore[attr-defined]
-        (measured,) = measure(rows, [fit])
+        n_levels = model.groups[0].packing.n_levels  # type: ignore[attr-defined]
+        (measured,) = measures(rows, [fit[:2]], entropy=True)
         goodness = {
             "g_squared_": latent_class.g_squared(Predictor(model, fit.params), rows),
             "degrees_of_freedom_": latent_class.degrees_of_freedom(
                 n_levels, rows.count, model.n_parameters
             ),
             "relative_entropy_": relative_entropy(measured.entropy[0], model.n_components),
-            "identified_": "probabilities" in model.families[0].fixed
+            "identified_": "probabilities" in model.groups[0].fixed
             or data.weighing.n_labelled > 0
             or latent_class.identified(n_levels, model.n_components),
         }
         if data.weight_kind == UNKNOWN:
             goodness |= dict.fromkeys(["g_squared_", "degrees_of_freedom_"], math.nan)
         fit = fit._replace(log_likelihood=float(measured.log_likelihood[0]))
-        return super()._attributes(fit, layout, data) | goodness
+        return super()._attributes(fit, features, data) | goodness
 
     def _warn(self, fit: Fit, attributes: dict[str, Any], data: Prepared) -> None:
         super()._warn(fit, attributes, data)
@@ -184,8 +181,8 @@ class MultinomialMixture(BaseMixture):
     ) -> None:
         self._keep_arguments(locals())
 
-    def _parts(self) -> tuple[Part, ...]:
-        return (MultinomialPart(self),)
+    def _entries(self) -> Sequence[Entry]:
+        return [Entry("multinomial", Multinomial())]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -195,13 +192,15 @@ class MultinomialMixture(BaseMixture):
 
 
 class Mixture(BaseMixture):
-    """A mixture over Gaussian, categorical and Poisson columns, each given by name or number.
+    """A mixture over groups of columns, which are independent within a component.
 
-    Within a component the three kinds are independent. Fitting sets the attributes of each kind
-    that is present, `rates_` for Poisson columns, and `columns_`, each kind's positions among the
-    features.
+    `families` lists (name, family, columns), and fitting gives each an entry in `params_`. The
+    short forms `gaussian`, `categorical` and `poisson` also set their own attributes, such as
+    `means_` and `rates_`. `columns_` has each group's positions among the features.
     """
 
+    families: Any
+    covariance_type: Any
     means_: Array
     covariances_: Array
     precisions_: Array
@@ -210,11 +209,14 @@ class Mixture(BaseMixture):
     probabilities_: list[Array]
     rates_: Array
     columns_: dict[str, list[int]]
+    group_params_: dict[str, dict[str, Any]]
+    group_support_: dict[str, dict[str, Any]]
 
     def __init__(
         self,
         n_components: int = 1,
         *,
+        families: Sequence[tuple[str, Family, Sequence[str | int]]] = (),
         gaussian: Sequence[str | int] = (),
         categorical: Sequence[str | int] = (),
         poisson: Sequence[str | int] = (),
@@ -246,47 +248,43 @@ class Mixture(BaseMixture):
     ) -> None:
         self._keep_arguments(locals())
 
-    def _kinds(self) -> dict[str, Sequence[str | int]]:
-        kinds = {}
-        for kind in _PARTS:
-            columns = getattr(self, kind)
-            columns = (
-                () if columns is None else [columns] if isinstance(columns, str | int) else columns
+    def _entries(self) -> Sequence[Entry]:
+        short = {
+            "gaussian": Gaussian(self.covariance_type),
+            "categorical": Categorical(),
+            "poisson": Poisson(),
+        }
+        entries = [Entry(n, group, column_list(n, getattr(self, n))) for n, group in short.items()]
+        entries = [entry for entry in entries if entry.columns] + listed_entries(self.families)
+        if not entries:
+            raise ValueError(
+                "Name the columns to model in gaussian=, categorical=, poisson= or families=."
             )
-            if not isinstance(columns, Collection):
-                raise check.refuse(kind, "a list of column names or numbers", columns)
-            kinds[kind] = list(columns)
-        if not any(kinds.values()):
-            raise ValueError("Name the columns to model in gaussian=, categorical= or poisson=.")
-        return {kind: columns for kind, columns in kinds.items() if columns}
-
-    def _parts(self) -> tuple[Part, ...]:
-        return tuple(_PARTS[kind](self) for kind in self._kinds())
+        for name, n in Counter(entry.name for entry in entries).most_common(1):
+            if n > 1:
+                raise ValueError(f'Two groups are named "{name}". Give each a name of its own.')
+        return entries
 
     def _choose_columns(
-        self, table: Table, taken: tuple[Any, ...]
+        self, source: Source, taken: tuple[Any, ...]
     ) -> tuple[tuple[int, ...], Positions]:
-        columns = tuple(
-            tuple(f for c in group for f in table.features(table.position(c)))
-            for group in self._kinds().values()
-        )
-        uses = Counter(column for group in columns for column in group)
+        def found(columns: Sequence[str | int]) -> tuple[int, ...]:
+            return tuple(f for c in columns for f in source.features(source.position(c)))
+
+        entries = self._entries()
+        columns = tuple(found([*entry.columns, *entry.group.conditions]) for entry in entries)
+        uses = Counter(column for entry in entries for column in found(entry.columns))
+        for own in columns:  # a column that is only read may serve several groups
+            uses |= Counter(own)
         for column in (column for column, n in uses.items() if n > 1):
             raise ValueError(
-                f"{table.place(None, column)} is named twice. Give each column one kind."
+                f"{source.place(None, column)} is named twice. Give each column one kind."
             )
         # Without names, later tables are matched by position, so unused columns keep their places.
-        unused = () if table.names else free_columns(table, taken)
-        order = {feature: (c, feature) for c, span in table.elements.items() for feature in span}
+        unused = () if source.names else free_columns(source, taken)
+        order = {feature: (c, feature) for c, span in source.elements.items() for feature in span}
         return tuple(sorted({*uses, *unused}, key=lambda c: order.get(c, (c, 0)))), columns
 
-    def _parameter_attributes(self, fit: Fit, layout: Layout) -> dict[str, Any]:
-        columns = {kind: list(group) for kind, group in zip(self._kinds(), layout.groups)}
-        return super()._parameter_attributes(fit, layout) | {"columns_": columns}
-
-
-_PARTS: dict[str, Any] = {
-    "gaussian": GaussianPart,
-    "categorical": CategoricalPart,
-    "poisson": PoissonPart,
-}
+    def _parameter_attributes(self, fit: Fit, features: Features) -> dict[str, Any]:
+        columns = {entry.name: list(own) for entry, own in zip(self._entries(), features.groups)}
+        return super()._parameter_attributes(fit, features) | {"columns_": columns}

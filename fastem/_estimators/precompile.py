@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastem._engine.expectation import FLOAT32_ROWS
 from fastem._estimators.mixtures import (
     CategoricalMixture,
     GaussianMixture,
     Mixture,
     MultinomialMixture,
 )
-from fastem._fitting.expectation import FLOAT32_ROWS
 from fastem._kernels import text
 from fastem._kernels.gaussian.linalg import precision_factors
 from fastem._kernels.tables import WIDEST_BAND

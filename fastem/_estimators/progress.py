@@ -6,12 +6,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fastem._fitting.em import Run
-from fastem._fitting.rows import Meter
+from fastem._engine.rows import Meter
+from fastem._fitting.optimisers import Optimiser
 
 
 @contextmanager
-def watching(verbose: int, interval: int, meter: Meter) -> Iterator[Callable[[Run], None] | None]:
+def watching(
+    verbose: int, interval: int, meter: Meter
+) -> Iterator[Callable[[Optimiser], None] | None]:
     """A bar that counts rows read. From `verbose=2`, also a line every `interval` iterations."""
     if not verbose:
         yield None
@@ -20,7 +22,7 @@ def watching(verbose: int, interval: int, meter: Meter) -> Iterator[Callable[[Ru
 
     with tqdm(desc="reading", unit=" rows", unit_scale=True, file=sys.stderr) as bar:
 
-        def watch(run: Run) -> None:
+        def watch(run: Optimiser) -> None:
             status = f"iteration {run.n_iterations}, objective {run.objective.max():.7g}"
             bar.set_description(status, refresh=False)
             bar.total, bar.n = run.rows.size, run.rows.size if run.done else 0

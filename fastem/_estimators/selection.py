@@ -5,27 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 
-from fastem._estimators import arguments as check
-from fastem._estimators.base import BaseMixture, Job, check_estimable
+from fastem import _checks as check
+from fastem._engine.expectation import Measures, measures
+from fastem._estimators.base import BaseMixture
 from fastem._estimators.caution import warn
-from fastem._estimators.limits import check_size
 from fastem._estimators.progress import watching
-from fastem._families.model import Model
-from fastem._fitting.candidates import run_together, search_together
-from fastem._fitting.em import Run, within_range
-from fastem._fitting.expectation import Measures
-from fastem._fitting.fit import Fit, begin, measure, searches, winner
-from fastem._fitting.handover import handed_over
-from fastem._fitting.preparation import Prepared
-from fastem._fitting.rows import Meter
+from fastem._fitting import recipe
+from fastem._fitting.optimisers import within_range
+from fastem._fitting.recipe import Fit
 from fastem._inference.criteria import Totals, relative_entropy
-from fastem._sources import open_table
+from fastem._sources import open_source
 from fastem._types import Data
 
 CRITERIA = ("bic", "aic", "icl")
@@ -39,6 +33,7 @@ _MEASURES = (
     "smallest_weight",
 )
 _SHARED = (
+    "families",
     "gaussian",
     "categorical",
     "poisson",
@@ -67,12 +62,6 @@ class Selection:
         return plot_selection(self)
 
 
-class _Candidate(NamedTuple):
-    arguments: dict[str, Any]
-    estimator: BaseMixture
-    job: Job
-
-
 def _grid(estimator: BaseMixture, choices: Mapping[str, Any]) -> list[dict[str, Any]]:
     lists = {}
     for name, values in choices.items():
@@ -87,12 +76,6 @@ def _grid(estimator: BaseMixture, choices: Mapping[str, Any]) -> list[dict[str, 
             raise check.refuse(name, "at least one value to try", values)
     lists["n_components"] = [check.integer("n_components", k, 1) for k in lists["n_components"]]
     return [dict(zip(lists, values)) for values in itertools.product(*lists.values())]
-
-
-def _fitness_to_lead(candidate: _Candidate) -> tuple[bool, int]:
-    """One candidate reads the data for all: the smallest of those that need to learn the most."""
-    model = candidate.job.model
-    return not getattr(model.families[0], "wants_covariance", False), model.n_components
 
 
 def _failure(arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
@@ -122,28 +105,6 @@ def _row(arguments: dict[str, Any], fit: Fit, measured: Measures, count: float) 
     }
 
 
-def _calibrated(candidate: _Candidate, data: Prepared) -> Model:
-    model = candidate.job.model
-    model = replace(
-        model,
-        families=tuple(f.calibrated_like(known) for f, known in zip(model.families, data.families)),
-    )
-    check_size(model.families, model.n_components, candidate.job.data.budget)
-    check_estimable(model, data)
-    return model
-
-
-def _begin(
-    candidates: list[_Candidate], models: list[Model], data: Prepared, rng: np.random.Generator
-) -> list[Run]:
-    givens = [c.estimator._given(model, warm=False) for c, model in zip(candidates, models)]
-    settings = [candidate.job.settings for candidate in candidates]
-    if all(searches(data, *pair) for pair in zip(settings, givens)):
-        kinds = [repr(candidate.arguments | {"n_components": 0}) for candidate in candidates]
-        return search_together(models, kinds, data, settings, rng)
-    return [begin(m, data, s, g, rng) for m, s, g in zip(models, settings, givens)]
-
-
 def _warn_at_the_edge(chosen: int, tried: set[int]) -> None:
     # Whoever starts from 2 has ruled out a single component on purpose.
     if len(tried) > 1 and (chosen == max(tried) or chosen == min(tried) > 2):
@@ -169,51 +130,42 @@ def select(
     check.choice("criterion", criterion, CRITERIA)
     if not isinstance(estimator, BaseMixture):
         raise check.refuse("estimator", "a fastem estimator, such as GaussianMixture()", estimator)
-    table, grid = open_table(data), _grid(estimator, {"n_components": n_components, **choices})
+    source, grid = open_source(data), _grid(estimator, {"n_components": n_components, **choices})
     estimators = [clone(estimator).set_params(**arguments) for arguments in grid]
-    everyone = [
-        _Candidate(a, e, e._job(table, sample_weight, None)) for a, e in zip(grid, estimators)
-    ]
-    lead = min(everyone, key=_fitness_to_lead)
-    meter, seed = Meter(), check.seed_of(lead.estimator.random_state)
-    with within_range(), watching(estimator.verbose, estimator.verbose_interval, meter) as watch:
-        surveyed = lead.estimator._survey(lead.job, estimator._asked_kind(None), meter)
-        surveyed.weighing.sample_size(estimator.weight_kind, "Choosing a model")
-        journal = lead.estimator._journal(lead.job, surveyed, seed, None, grid)
-        rng = lead.estimator._generator(journal, seed)
-        _, prepared = lead.estimator._prepare(lead.job, surveyed, rng)
-        candidates, models, failures = [], [], []
-        for candidate in everyone:
-            try:
-                models.append(_calibrated(candidate, prepared))
-                candidates.append(candidate)
-            except ValueError as error:
-                failures.append(_failure(candidate.arguments, error))
-        if not candidates:
+    (features, *_), (job, *_), candidates = zip(
+        *(e._order(source, sample_weight, None, False) for e in estimators)
+    )
+    kinds = (repr(arguments | {"n_components": 0}) for arguments in grid)
+    rivals = [candidate._replace(kind=kind) for candidate, kind in zip(candidates, kinds)]
+    checkpoint = estimators[rivals.index(recipe.leader(rivals))]._checkpoint(
+        features, job.seed, None, grid
+    )
+    job = job._replace(needs_size="Choosing a model", criterion=criterion, checkpoint=checkpoint)
+    with (
+        within_range(),
+        watching(estimator.verbose, estimator.verbose_interval, job.meter) as watch,
+    ):
+        outcomes, prepared, _ = recipe.fit(job._replace(watch=watch), rivals)
+        fits = {i: fit for i, fit in enumerate(outcomes) if isinstance(fit, Fit)}
+        failures = [
+            _failure(a, error) for a, error in zip(grid, outcomes) if isinstance(error, ValueError)
+        ]
+        if not fits:
             raise ValueError(f"No candidate could be fitted. {failures[0]['error']}")
-        runs, count = _begin(candidates, models, prepared, rng), prepared.rows.count
-        prepared = prepared._replace(rows=replace(prepared.rows, journal=journal))
-        price = 1 if criterion == "aic" else math.log(count) / 2
-        record = handed_over(runs, journal, watch)
-        run_together(prepared.rows, runs, None if criterion == "icl" else price / count, record)
-        fits = [
-            winner(run, prepared.rows, not c.estimator._has_starts())
-            for run, c in zip(runs, candidates)
-        ]
-        rows = [
-            _row(c.arguments, fit, measured, count)
-            for c, fit, measured in zip(candidates, fits, measure(prepared.rows, fits))
-        ]
-        order = sorted(range(len(rows)), key=lambda i: (rows[i]["collapsed"], rows[i][criterion]))
-        best, fit = candidates[order[0]], fits[order[0]]
-        attributes = best.estimator._attributes(fit, best.job.layout, prepared)
+        measured = measures(prepared.rows, [fit[:2] for fit in fits.values()], entropy=True)
+        rows = {
+            i: _row(grid[i], fits[i], own, prepared.rows.count) for i, own in zip(fits, measured)
+        }
+        order = sorted(rows, key=lambda i: (rows[i]["collapsed"], rows[i][criterion]))
+        best, fit = estimators[order[0]], fits[order[0]]
+        attributes = best._attributes(fit, features, prepared)
     if rows[order[0]]["collapsed"]:
         warn(
             "Every candidate failed or collapsed onto a few rows, so the winner is a collapsed one."
         )
-    best.estimator._warn(fit, attributes, prepared)
+    best._warn(fit, attributes, prepared)
     _warn_at_the_edge(fit.model.n_components, {arguments["n_components"] for arguments in grid})
-    best.estimator._adopt(attributes)
-    if journal:
-        journal.clear()
-    return Selection(best.estimator, [rows[i] for i in order] + failures, criterion, tuple(grid[0]))
+    best._adopt(attributes)
+    if checkpoint:
+        checkpoint.clear()
+    return Selection(best, [rows[i] for i in order] + failures, criterion, tuple(grid[0]))

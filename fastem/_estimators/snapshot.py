@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastem.families import Family
+
 _WATCHED = (
     *("weights_", "means_", "covariances_", "precisions_cholesky_"),
     *("probabilities_", "categories_", "rates_", "n_trials_"),
+    *("group_params_", "group_support_", "families"),
     *("n_features_in_", "feature_names_in_", "columns_"),
     *("covariance_type", "handle_unknown", "fixed"),
 )
@@ -37,6 +40,10 @@ def _record(value: Any) -> Any:
         return value.shape, value.dtype, content
     if isinstance(value, list | tuple):
         return [_record(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _record(item) for key, item in value.items()}
+    if isinstance(value, Family):  # a user's own need not pickle
+        return repr(value)
     return value if isinstance(value, str | int | None) else pickle.dumps(value)
 
 

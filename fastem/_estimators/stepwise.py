@@ -13,22 +13,19 @@ from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastem._estimators import arguments as check
-from fastem._estimators.base import BaseMixture, Job, check_estimable
+from fastem._engine.expectation import evaluate
+from fastem._engine.model import Model
+from fastem._engine.rows import Meter
+from fastem._engine.weighing import UNKNOWN, Weighing, kind_needed
+from fastem._estimators.columns import Features
 from fastem._estimators.snapshot import Snapshot
-from fastem._families.model import Model
-from fastem._families.trees import tree_map
-from fastem._fitting.em import run_em
-from fastem._fitting.expectation import statistics
-from fastem._fitting.fit import Fit, begin, winner
+from fastem._fitting import recipe
 from fastem._fitting.online import Online, take_step, with_new_levels
 from fastem._fitting.preparation import adapt, survey
-from fastem._fitting.rows import Meter
-from fastem._fitting.weighing import UNKNOWN, Weighing, kind_needed
+from fastem._fitting.recipe import Candidate, Fit, Job
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
+from fastem._trees import tree_map
 
 _HEAD_ROWS = 32_768
 
@@ -47,18 +44,22 @@ class Progress(NamedTuple):
     published: Snapshot | None = None  # the rest holds only while the estimator matches this
 
 
-def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
+def continue_fit(
+    estimator: Any, features: Features, job: Job, candidate: Candidate
+) -> dict[str, Any]:
     """The estimator's attributes after one more read."""
     state = vars(estimator).get("_stream")
     if state is None or not state.published.matches(vars(estimator)):
         state = _resume(estimator)
-    for batch in _batches(job, state.model if state.head is None else None):
-        state = (_step if state.head is None else _extend_head)(estimator, job, state, batch)
+    for batch in _batches(job, state.model if state.head is None else candidate.model):
+        state = (_step if state.head is None else _extend_head)(
+            estimator, job, candidate, state, batch
+        )
     assert state.model and state.online
     params, stats, objective = state.online
     count, history = float(stats.counts.sum()), (*state.history[-999:], objective)
     fit = Fit(state.model, params, False, list(history), objective, objective)
-    attributes = estimator._parameter_attributes(fit, job.layout) | {
+    attributes = estimator._parameter_attributes(fit, features) | {
         "log_likelihood_": objective * count,
         "n_samples_": math.nan if state.weight_kind == UNKNOWN else count,
         "total_weight_": count / (state.scale or 1),
@@ -70,16 +71,16 @@ def continue_fit(estimator: BaseMixture, job: Job) -> dict[str, Any]:
     return attributes | {"_stream": state._replace(history=history, published=published)}
 
 
-def _batches(job: Job, fitted: Model | None) -> Iterator[Stream[Chunk]]:
+def _batches(job: Job, model: Model) -> Iterator[Stream[Chunk]]:
     """Each of an iterator's chunks is a batch. Any other data is one batch."""
-    chunks, table = job.data.chunks((fitted or job.model).families), job.data.table
-    if table.once:
+    chunks, source = job.data.chunks(model.groups), job.data.source
+    if source.once:
         yield from (Stream(lambda c=chunk: (c,), chunks.budget) for chunk in chunks)  # type: ignore[misc]
     else:
-        yield chunks if table.in_memory or table.direct else chunks.kept()
+        yield chunks if source.in_memory or source.direct else chunks.cached()
 
 
-def _resume(estimator: BaseMixture) -> Progress:
+def _resume(estimator: Any) -> Progress:
     """From nothing, or from the attributes alone."""
     if not estimator.__sklearn_is_fitted__():
         return Progress()
@@ -107,28 +108,22 @@ def _copied(chunk: Chunk) -> Chunk:
 
 
 def _extend_head(
-    estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk]
+    estimator: Any, job: Job, candidate: Candidate, state: Progress, batch: Stream[Chunk]
 ) -> Progress:
-    earlier, enough = state.head or (), max(_HEAD_ROWS, 32 * job.model.n_components)
+    earlier, enough = state.head or (), max(_HEAD_ROWS, 32 * candidate.model.n_components)
     n_rows = sum(chunk.size for chunk in earlier) + _count_rows(batch)
     head = (*earlier, *map(_copied, batch)) if n_rows < enough else None
     if n_rows < min(enough, 2 * state.fitted_rows):
-        return _step(estimator, job, state._replace(head=head), batch)
+        return _step(estimator, job, candidate, state._replace(head=head), batch)
     chunks = Stream(lambda: chain(earlier, batch), batch.budget) if earlier else batch
     asked = estimator._asked_kind(state.weight_kind)
     if earlier and asked == "auto":  # rows without weights say nothing of what weights mean
         asked = own.kind(asked) if (own := _weighing(batch)).weighted and own.n_rows else asked
-    rng = np.random.default_rng(check.seed_of(estimator.random_state))
-    model, data = estimator._prepare(
-        job, estimator._survey(job, asked, Meter(), chunks=chunks), rng
-    )
-    check_estimable(model, data)
-    given = estimator._given(model, warm=False)
-    run, rows = begin(model, data, job.settings, given, rng), data.rows
-    run_em(rows, [run])
-    labelled = job.data.labels is not None or data.weighing.n_labelled
-    fit = winner(run, rows, reorder=not (given.any or labelled))
-    online = Online(fit.params, statistics(rows, model, fit.params, run.hard), fit.objective)
+    job = job._replace(weight_kind=asked, meter=Meter(), chunks=chunks)
+    (fit,), data, _ = recipe.fit(job, [candidate])
+    assert isinstance(fit, Fit)
+    model, rows, hard = fit.model, data.rows, candidate.settings.algorithm == "hard"
+    online = Online(fit.params, evaluate(rows, model, fit.params, hard).statistics(), fit.objective)
     totals = data.weight_kind, rows.count / rows.weight, data.weighing.n_labelled
     return Progress(model, online, head, n_rows, *totals, state.history)
 
@@ -140,26 +135,28 @@ def _weighing(chunks: Stream[Chunk]) -> Weighing:
     return chunks.fold(total, Weighing.merge)
 
 
-def _step(estimator: BaseMixture, job: Job, state: Progress, batch: Stream[Chunk]) -> Progress:
+def _step(
+    estimator: Any, job: Job, candidate: Candidate, state: Progress, batch: Stream[Chunk]
+) -> Progress:
     assert state.model and state.online
     if job.data.weights is not None and not _weighing(batch).n_rows:
         return state
     model, online = with_new_levels(state.model, state.online, job.data, batch)
     asked = estimator._asked_kind(state.weight_kind)
-    surveyed = survey(job.data, batch, model.families, model.n_components, asked, Meter())
+    surveyed = survey(job.data, batch, model.groups, model.n_components, asked, Meter())
     kind, scale = surveyed.weight_kind or state.weight_kind, state.scale
     if kind == UNKNOWN and estimator.prior is not None:
         raise kind_needed("A prior")
-    families, rows = adapt(surveyed)
+    groups, rows = adapt(surveyed)
     if not scale or state.weight_kind not in (None, kind):
         scale = rows.count / rows.weight
         if state.scale:  # the user has now said what the earlier weights were
             counts = online.stats.counts * (scale / state.scale)
             online = online._replace(stats=online.stats._replace(counts=counts))
-    model, rows = replace(model, families=families), replace(rows, count=scale * rows.weight)
+    model, rows = replace(model, groups=groups), replace(rows, count=scale * rows.weight)
     return state._replace(
         model=model,
-        online=take_step(model, online, rows, job.settings.algorithm == "hard"),
+        online=take_step(model, online, rows, candidate.settings.algorithm == "hard"),
         weight_kind=kind,
         scale=scale,
         n_labelled=state.n_labelled + surveyed.weighing.n_labelled,

@@ -10,18 +10,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastem._estimators import arguments as check
-from fastem._estimators.columns import Layout, column_or_values, free_columns
-from fastem._estimators.limits import check_size
-from fastem._families.gaussian.values import GaussianMoments, inflation
-from fastem._families.levels import Inventory, check_spellings, inventory_of
-from fastem._fitting.encoding import Input
-from fastem._fitting.moments import Summary, merge_summaries, summarise, unit_family
+from fastem import _checks as check
+from fastem._engine.encoding import Input
+from fastem._estimators.arguments import thread_count
+from fastem._estimators.columns import Features, column_or_values, free_columns
+from fastem._fitting.limits import check_size
 from fastem._kernels.gaussian.linalg import precision_factors
-from fastem._sources import Budget, Request, open_table
+from fastem._sources import Budget, Request, open_source
 from fastem._sources.memory import is_frame
 from fastem._sources.stream import stream_of
 from fastem._types import Array, Data
+from fastem.families import Gaussian
+from fastem.families.categorical.levels import Inventory, check_spellings, inventory_of
+from fastem.families.gaussian.single import Summary, merge_summaries, summarise
+from fastem.families.gaussian.values import GaussianMoments, inflation
 
 
 class _Streaming(ABC):
@@ -29,11 +31,11 @@ class _Streaming(ABC):
         self, *, n_threads: int | None = None, memory_limit: str | int | None = None
     ) -> None:
         self.n_threads, self.memory_limit = n_threads, memory_limit
-        self._layout: Layout | None = None
+        self._features: Features | None = None
         self._state: Any = None
 
     @abstractmethod
-    def _read(self, data: Input, layout: Layout) -> Any: ...
+    def _read(self, data: Input, features: Features) -> Any: ...
 
     @staticmethod
     @abstractmethod
@@ -45,21 +47,24 @@ class _Streaming(ABC):
         changed."""
         if (isinstance(data, np.ndarray) or is_frame(data)) and data.shape[:1] == (0,):
             return self  # an empty chunk of a stream
-        table = open_table(data, once=True, expected=self.columns)
+        table = open_source(data, once=True, expected=self.columns)
         weights = column_or_values(table, sample_weight)
-        features = free_columns(table, (weights,))
-        layout = self._layout or Layout.choose(table, features, (features,))
-        columns = layout.find(table, type(self).__name__, (weights,))
-        n_threads = check.thread_count(self.n_threads)
+        chosen = free_columns(table, (weights,))
+        features = self._features or Features.choose(table, chosen, (chosen,))
+        columns = features.find(table, type(self).__name__, (weights,))
+        n_threads = thread_count(self.n_threads)
         source = Input(table, columns, Budget(self.memory_limit, n_threads), n_threads, weights)
-        self._state, self._layout = self._combine(self._state, self._read(source, layout)), layout
+        self._state, self._features = (
+            self._combine(self._state, self._read(source, features)),
+            features,
+        )
         return self
 
     def merge(self, other: Self) -> Self:
         """The statistics of both sets of rows. Neither is changed."""
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
-        a, b = self._layout, other._layout
+        a, b = self._features, other._features
         if (
             a
             and b
@@ -70,18 +75,18 @@ class _Streaming(ABC):
                 f"{b.labels()[0]}."
             )
         merged = copy.copy(self)
-        merged._state, merged._layout = self._combine(self._state, other._state), a or b
+        merged._state, merged._features = self._combine(self._state, other._state), a or b
         return merged
 
     @property
     def columns(self) -> tuple[str, ...] | None:
         """The columns' names, if they have any."""
-        return self._layout.names if self._layout else None
+        return self._features.names if self._features else None
 
     def _seen(self) -> tuple[Any, tuple[str, ...]]:
-        if self._state is None or self._layout is None:
+        if self._state is None or self._features is None:
             raise ValueError(f"This {type(self).__name__} has seen no rows. Call update first.")
-        return self._state, self._layout.labels()[0]
+        return self._state, self._features.labels()[0]
 
 
 class GaussianStats(_Streaming):
@@ -94,13 +99,11 @@ class GaussianStats(_Streaming):
 
     _combine = staticmethod(merge_summaries)
 
-    def _read(self, data: Input, layout: Layout) -> Summary | None:
-        families = (unit_family(layout.labels()[0]),)
-        check_size(families, 1, data.budget)
-        chunks = data.chunks(families)
-        job = partial(
-            summarise, data.encoder(families), data.budget, chunks.threads(data.n_threads)
-        )
+    def _read(self, data: Input, features: Features) -> Summary | None:
+        groups = (Gaussian(names=features.labels()[0]),)
+        check_size(groups, 1, data.budget)
+        chunks = data.chunks(groups)
+        job = partial(summarise, data.encoder(groups), data.budget, chunks.threads(data.n_threads))
         return chunks.fold(job, merge_summaries)
 
     @property
@@ -168,12 +171,12 @@ class CategoricalStats(_Streaming):
     def _combine(a: Any, b: Any) -> Any:
         return a.merge(b) if a and b else a or b
 
-    def _read(self, data: Input, layout: Layout) -> Inventory:
+    def _read(self, data: Input, features: Features) -> Inventory:
         chunks = stream_of(
-            data.table, Request(categories=data.columns[0], weights=data.weights), data.budget
+            data.source, Request(categories=data.columns[0], weights=data.weights), data.budget
         )
-        inventory = inventory_of(chunks, layout.labels()[0], data.n_threads, weighted=True)
-        check_spellings(inventory, data.table, data.columns[0])
+        inventory = inventory_of(chunks, features.labels()[0], data.n_threads, weighted=True)
+        check_spellings(inventory, data.source, data.columns[0])
         return inventory
 
     @property

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastem._estimators import arguments as check
+from fastem import _checks as check
+from fastem._engine.scores import FIXED, Label
 from fastem._estimators.caution import DegenerateFitWarning
 from fastem._estimators.fitted import FittedMixture, Restored
-from fastem._families.categorical import CategoricalFamily
-from fastem._families.gaussian import GaussianFamily
-from fastem._inference.scores import FIXED
 from fastem._types import Array, Data
 
 if TYPE_CHECKING:
     from fastem._inference.standard_errors import Errors
-
-_Label = tuple[Any, str, Any]  # column, parameter, level
 
 
 class UncertaintyMixin(FittedMixture):
@@ -42,10 +37,21 @@ class UncertaintyMixin(FittedMixture):
             counts = "; ".join(f"{reason}: {n:,}" for reason, n in reasons.items())
             message = f"Some standard errors are NaN ({counts}). table(X) gives each one's reason."
             warnings.warn(message, DegenerateFitWarning, stacklevel=2)
-        return {
-            name: self._shaped(restored, name, [g.errors for g in groups if g.attribute == name])
-            for name in dict.fromkeys(group.attribute for group in groups)
-        }
+        shaped: dict[str, Any] = {}
+        for (index, key), found in _by_parameter(groups).items():
+            errors, k = np.array([each.errors for each in found]), len(self.weights_)
+            if index is None:
+                shaped["weights_"] = errors.ravel()
+                continue
+            entry, errors = (
+                self._entries()[index],
+                restored.model.groups[index].shaped(key, errors, k),
+            )
+            if entry.short:
+                shaped[f"{key}_"] = errors
+            else:
+                shaped.setdefault("params_", {}).setdefault(entry.name, {})[key] = errors
+        return shaped
 
     def table(
         self, X: Data, sample_weight: Any = None, *, method: str = "sandwich", labels: Any = None
@@ -53,10 +59,10 @@ class UncertaintyMixin(FittedMixture):
         """A dict for each parameter, with `component`, `column`, `parameter`, `level`, `estimate`,
         `standard_error`, and the `reason` if it has none. Pass the rows that were fitted."""
         restored, groups = self._errors(X, method, sample_weight, labels)
-        described = {name: (names, values) for name, names, values in _described(restored)}
+        described = _estimates(restored)
         rows = []
         for group in sorted(groups, key=lambda group: group.component is None):
-            names, estimates = described[group.attribute]
+            names, estimates = described[group.group, group.key]
             values = estimates[group.component or 0].tolist(), group.errors.tolist(), group.reasons
             rows += [
                 {"component": group.component, "column": column, "parameter": kind, "level": level}
@@ -102,53 +108,21 @@ class UncertaintyMixin(FittedMixture):
                 f"{n_labelled:,}. Pass the labels that fit had, since they change the errors."
             )
 
-    def _shaped(self, restored: Restored, name: str, rows: list[Array]) -> Any:
-        errors, families = np.array(rows), restored.model.families
-        for family in families:
-            if name == "probabilities_" and isinstance(family, CategoricalFamily):
-                return [np.array(column) for column in family.by_column(errors)]
-        shape, first = np.shape(getattr(self, name)), families[0]
-        if isinstance(first, GaussianFamily) and name == "covariances_":
-            return _unpacked(first, errors, shape)
-        return errors.reshape(shape)
+
+def _by_parameter(groups: list[Errors]) -> dict[tuple[int | None, str], list[Errors]]:
+    found: dict[tuple[int | None, str], list[Errors]] = {}
+    for each in groups:
+        found.setdefault((each.group, each.key), []).append(each)
+    return found
 
 
-def _unpacked(family: GaussianFamily, errors: Array, shape: tuple[int, ...]) -> Array:
-    if len(shape) < 3 and not family.structure.pooled:
-        return errors.reshape(shape)
-    i, j = np.diag_indices(family.d) if family.structure.diagonal else np.triu_indices(family.d)
-    matrices = np.zeros(shape)
-    matrices[..., i, j] = matrices[..., j, i] = errors
-    return matrices
-
-
-def _described(restored: Restored) -> Iterator[tuple[str, list[_Label], Array]]:
-    """Each attribute's name, labels and (components, values) estimates, ordered like `Errors`."""
-    layout, (weights, parts) = restored.layout, restored.params
-    yield "weights_", [(None, "weight", None)], weights.T
-    for family, params, group in zip(restored.model.families, parts, layout.groups):
-        columns = [layout.names[c] if layout.names else c for c in group]
-        if isinstance(family, GaussianFamily):
-            yield "means_", [(column, "mean", None) for column in columns], params.means[0]
-            yield "covariances_", *_covariances(family, columns, params.covariances[0])
-            continue
-        name = family.parameter  # type: ignore[attr-defined]
-        levels = getattr(family, "levels", [np.array([None])] * len(columns))
-        kind = "rate" if name == "rates" else "probability"
-        labels = [(c, kind, level) for c, own in zip(columns, levels) for level in own.tolist()]
-        yield name + "_", labels, params.values[0]
-
-
-def _covariances(
-    family: GaussianFamily, columns: list[Any], values: Array
-) -> tuple[list[_Label], Array]:
-    if family.structure.spherical:
-        return [(None, "variance", None)], values[:, :1]
-    if family.structure.diagonal:
-        return [(column, "variance", None) for column in columns], values
-    i, j = np.triu_indices(family.d)
-    labels: list[_Label] = [
-        (columns[a], "variance", None) if a == b else (columns[a], "covariance", columns[b])
-        for a, b in zip(i, j)
-    ]
-    return labels, values[:, i, j]
+def _estimates(restored: Restored) -> dict[tuple[int | None, str], tuple[list[Label], Array]]:
+    """Labels and (components, values) estimates, keyed and ordered like `Errors`."""
+    features, (weights, parts) = restored.features, restored.params
+    found: Any = {(None, "weights"): ([(None, "weight", None)], weights.T)}
+    for index, (group, params, own) in enumerate(
+        zip(restored.model.groups, parts, features.groups)
+    ):
+        columns = [features.names[c] if features.names else c for c in own]
+        found |= {(index, key): pair for key, pair in group.estimates(params, columns).items()}
+    return found

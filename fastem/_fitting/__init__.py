@@ -1,1 +1,1 @@
-"""Passes, starts, the EM loop, acceleration and checkpoints, written once for all families."""
+"""Passes, starts, the EM loop, acceleration and checkpoints, written once for all groups."""

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._families.family import Chart, Navigator
-from fastem._families.model import Model, Params, Stats
-from fastem._families.trees import take
-from fastem._fitting.em import FLOAT32_RESOLUTION, Fits, Run
-from fastem._fitting.rows import Rows
-from fastem._kernels.acceleration import IMAGE, KEPT, N_VECTORS, STATUS, Ascent, judge, propose
+from fastem._engine.expectation import Evaluation
+from fastem._engine.group import Extrapolation, Vectors
+from fastem._engine.model import Model, Params, Stats
+from fastem._engine.rows import Rows
+from fastem._fitting.optimisers import FLOAT32_RESOLUTION, Fits, Optimiser
+from fastem._kernels.acceleration import BEST, IMAGE, N_VECTORS, STATUS, Ascent, judge, propose
 from fastem._kernels.runtime.threads import for_models
 from fastem._kernels.secants import POSITION
+from fastem._trees import take
 from fastem._types import Array
 
 
@@ -31,7 +32,7 @@ class Memory(NamedTuple):
     n_secants: Array
 
 
-class Accelerated(Run):
+class Accelerated(Optimiser):
     estimates_gain = scores_start = True
 
     def __init__(
@@ -48,49 +49,52 @@ class Accelerated(Run):
         params, memory = (start.params, start.memory) if isinstance(start, Fits) else (start, None)
         super().__init__(model, params, rows, tol, max_iter)
         self._ascent = ascent = _blank_ascent(model, len(self.live))
-        status, stack, live = ascent.status, self.stack, self.live
+        status, out, live = ascent.status, self.trial.out, self.live
         self.objective, self.log_likelihood = status["objective"], status["log_likelihood"]
         self.converged = status["converged"]
-        self._limits, self._counts = np.empty(4), stack.params.weights * rows.count
-        self._navigators = list(self._navigate())
-        judging = ascent, stack.shares, stack.measures, self._limits, self._accepted, live
+        self._limits, self._counts = np.empty(4), self.trial.params.weights * rows.count
+        self._extrapolations = list(self._extrapolate())
+        judging = ascent, out.shares, out.measures, self._limits, self._accepted, live
         sharing = live, 8.0 * ascent.secants[0].size, rows.n_threads
         self._judge = for_models(judge, judging, *sharing)
         self._move = for_models(propose, (ascent, float(rows.count), self._counts), *sharing)
         if memory is not None:
-            ascent.vectors[:, KEPT + IMAGE], ascent.secants[:], status["n_secants"] = memory
+            ascent.vectors[:, BEST + IMAGE], ascent.secants[:], status["n_secants"] = memory
             status["located"] = True
             self._propose()
 
-    def _navigate(self) -> Iterator[Navigator]:
-        stack, ascent, at = self.stack, self._ascent, 1
+    def _extrapolate(self) -> Iterator[Extrapolation]:
+        out, ascent, at = self.trial.out, self._ascent, 1
         vectors = ascent.vectors.reshape(len(self.live), N_VECTORS, self.model.n_components, -1)
-        parts = zip(self.model.families, stack.stats.parts, stack.params.parts, self.kept.parts)
-        for family, stats, trial, kept in parts:
-            chart = Chart(vectors, at, stack.shares, ascent.allowed)
-            yield family.navigator(chart, stats, trial, kept, self.live, self.rows.n_threads)
-            at += family.n_coordinates
+        parts = zip(self.model.groups, out.stats.parts, self.trial.params.parts, self.best.parts)
+        for group, stats, trial, best in parts:
+            places = Vectors(vectors, at, out.shares, ascent.allowed)
+            yield group.extrapolation(places, stats, trial, best, self.live, self.rows.n_threads)
+            at += group.n_coordinates
 
-    def _step(self) -> None:
-        stack, status = self.stack, self._ascent.status
-        rounding = 0.0 if stack.float32 or not self.tol else 4e-16
+    @property
+    def _extrapolated(self) -> Array:
+        return self._ascent.status["bold"]
+
+    def _step(self, evaluation: Evaluation) -> bool:
+        rounding = 0.0 if evaluation.float32 or not self.tol else 4e-16
         self._limits[:] = self.tol * self._strictness, self.tol, self.max_iter, rounding
         self._accepted[:] = False
-        for navigator in self._navigators:
-            navigator.locate()
+        for extrapolation in self._extrapolations:
+            extrapolation.locate()
         self._judge()
         self._keep_accepted()
-        if stack.float32 and (status["foreseen"][self.live] < FLOAT32_RESOLUTION / 4).any():
-            stack.float32 = False
         self._propose()
+        foreseen = self._ascent.status["foreseen"]
+        return evaluation.float32 and not (foreseen[self.live] < FLOAT32_RESOLUTION / 4).any()
 
     def _propose(self) -> None:
         if self.done:
             return
-        for navigator in self._navigators:
-            navigator.rein()
+        for extrapolation in self._extrapolations:
+            extrapolation.limit_step()
         self._move()
-        self._maximise(Stats(self._counts, tuple([n.statistics() for n in self._navigators])))
+        self._m_step(Stats(self._counts, tuple([e.statistics() for e in self._extrapolations])))
 
     def extend(self, models: Array, steps: int) -> None:
         """Once the run is done, let these models take more steps if they have not converged."""
@@ -106,17 +110,20 @@ class Accelerated(Run):
 
     def result(self, models: Any) -> Fits:
         status, vectors, secants, *_ = self._ascent
-        memory = Memory(vectors[:, KEPT + POSITION], secants, status["n_secants"])
+        memory = Memory(vectors[:, BEST + POSITION], secants, status["n_secants"])
         return super().result(models)._replace(memory=take(memory, models))
 
-    def go_on_from_kept(self, histories: list[list[float]]) -> None:
-        super().go_on_from_kept(histories)
+    def _arrays(self) -> list[Array]:
+        return [*super()._arrays(), *self._ascent[:4]]
+
+    def _restart(self) -> None:
+        super()._restart()
         status = self._ascent.status
         status["located"], status["length"], status["n_secants"] = False, 0, 0
 
 
 def _blank_ascent(model: Model, n: int) -> Ascent:
-    size = model.n_components * (1 + sum(family.n_coordinates for family in model.families))
+    size = model.n_components * (1 + sum(group.n_coordinates for group in model.groups))
     depth = min(max(1_000_000 // size, 3), 6)
     status = np.zeros(n, STATUS)
     status["objective"], status["n_steps"], status["outlook"] = -np.inf, -1, np.inf

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastem._families.model import Params, Stats
-from fastem._families.trees import take, tree_map, where
-from fastem._fitting.prediction import Predictions, Predictor, Wanted
+from fastem._engine.model import Params, Stats
+from fastem._engine.prediction import Outputs, Predictions, Predictor
 from fastem._fitting.starts import Sample
+from fastem._trees import take, tree_map, where
 from fastem._types import Array
 
 _LOOK = 1 << 22  # cells of the posterior that choose the moves
@@ -51,14 +51,16 @@ class Neighbourhood:
 
     def _look(self, sample: Sample, params: Params) -> Predictions:
         predictor = Predictor(sample.model, params)
-        return predictor(self._batch, Wanted(posterior=True), sample.rows.n_threads)
+        return predictor(self._batch, Outputs(posterior=True), sample.rows.n_threads)
 
     def _draw(self, odds: Array) -> Array:
         """One position from each row of `odds`."""
         return np.argmax(odds / self._rng.exponential(size=odds.shape), axis=1)
 
     def _halves(self, parents: Stats) -> list[Stats]:
-        pairs = (f.split(p, self._rng) for f, p in zip(self._sample.model.families, parents.parts))
+        pairs = (
+            group.split(p, self._rng) for group, p in zip(self._sample.model.groups, parents.parts)
+        )
         return [Stats(parents.counts / 2, half) for half in zip(*pairs)]
 
     def _merged(self, stats: Stats, odds: Array) -> tuple[Stats, Array, Array]:
@@ -88,8 +90,8 @@ class Neighbourhood:
         """Put the free component around a row, `widths` times as wide as the row's own."""
         parent = _pick(_copies(self._stats, len(free)), self._posterior[seeds].argmax(axis=1))
         broad, widths = self._sample.around(seeds[:, None]), widths[:, None]
-        pairs = zip(self._sample.model.families, broad.parts, parent.parts)
-        parts = tuple(family.narrowed(own, other, widths) for family, own, other in pairs)
+        pairs = zip(self._sample.model.groups, broad.parts, parent.parts)
+        parts = tuple(group.narrowed(own, other, widths) for group, own, other in pairs)
         return _put(stats, free, Stats(np.maximum(parent.counts * widths / 4, broad.counts), parts))
 
     def _placed(self, stats: Stats, free: Array) -> Stats:
@@ -116,7 +118,7 @@ class Neighbourhood:
             params = doubled.model.maximise(stats, None, doubled.rows.n_threads)
             stats = doubled.statistics(params)
         scores = Predictor(doubled.model, params)(
-            self._batch, Wanted(), doubled.rows.n_threads
+            self._batch, Outputs(), doubled.rows.n_threads
         ).scores
         gains = np.einsum(
             "i,ik->k",

@@ -5,15 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from fastem._families.categorical import CategoricalFamily
-from fastem._families.levels import check_spellings, inventory_of
-from fastem._families.model import Model, Params, Stats
-from fastem._families.tabular import TableMeans, TableParams
-from fastem._fitting.em import check_finite
-from fastem._fitting.encoding import Input
-from fastem._fitting.expectation import Measures, Stack, expectation
-from fastem._fitting.passes import Question
-from fastem._fitting.rows import Rows
+from fastem._engine.encoding import Input
+from fastem._engine.expectation import Measures, evaluate
+from fastem._engine.model import Model, Params, Stats
+from fastem._engine.rows import Rows
+from fastem._fitting.optimisers import check_finite
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
 
@@ -40,10 +36,11 @@ def take_step(model: Model, old: Online, rows: Rows, hard: bool) -> Online:
     faded = old.stats._replace(counts=old.stats.counts * ((1 - share) * total / before))
     params, score = old.params, -float("inf")
     for _ in range(-(-rows.size // _STEP_ROWS)):
-        stack = Stack(model, params, rows, Question(hard=hard))
-        expectation(rows, [stack])
-        new, previous = stack.statistics(), score
-        score = float(Measures(*stack.measures).log_likelihood[0])
+        evaluation, previous = evaluate(rows, model, params, hard), score
+        new, score = (
+            evaluation.statistics(),
+            float(Measures(*evaluation.measures).log_likelihood[0]),
+        )
         stats = model.merge(faded, new._replace(counts=new.counts * (share * total / rows.count)))
         params = model.maximise(stats, params, rows.n_threads)
         if not score - previous > noise:
@@ -55,15 +52,13 @@ def take_step(model: Model, old: Online, rows: Rows, hard: bool) -> Online:
 def with_new_levels(
     model: Model, state: Online, data: Input, chunks: Stream[Chunk]
 ) -> tuple[Model, Online]:
-    """Make room for levels that appear for the first time, as unlikely in every component."""
-    families, values, means = map(list, (model.families, state.params.parts, state.stats.parts))
-    for i, family in enumerate(model.families):
-        if isinstance(family, CategoricalFamily):
-            found = inventory_of(chunks, family.names, data.n_threads)
-            check_spellings(found, data.table, data.columns[i])
-            families[i], widen = family.widened(found)
-            values[i] = TableParams(widen(state.params.parts[i].values, 1e-12))
-            means[i] = TableMeans(widen(state.stats.parts[i].means, 0.0))
+    """Make room for levels that appear for the first time."""
+    encoder, groups = data.encoder(model.groups), list(model.groups)
+    values, means = list(state.params.parts), list(state.stats.parts)
+    for i, (group, columns) in enumerate(zip(model.groups, data.columns)):
+        own = encoder.own_chunks(i, chunks)
+        groups[i], widen = group.with_new_levels(own, data.source, columns, data.n_threads)
+        values[i], means[i] = widen(values[i]), widen(means[i])
     params = state.params._replace(parts=tuple(values))
     stats = state.stats._replace(parts=tuple(means))
-    return replace(model, families=tuple(families)), state._replace(params=params, stats=stats)
+    return replace(model, groups=tuple(groups)), state._replace(params=params, stats=stats)

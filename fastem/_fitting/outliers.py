@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._families.model import Model, Params
-from fastem._families.trees import join, take
+from fastem._engine.expectation import Engine
+from fastem._engine.model import Model, Params
+from fastem._engine.prediction import Outputs, Predictor
 from fastem._fitting.acceleration import Accelerated
-from fastem._fitting.em import Fits, run_em
+from fastem._fitting.climb import climb
 from fastem._fitting.moves import Neighbourhood
-from fastem._fitting.prediction import Predictor, Wanted
+from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.search import ranking
 from fastem._fitting.starts import Sample
 from fastem._sources.batch import Batch, concatenate, in_multiples
+from fastem._trees import join, take
 from fastem._types import Array
 
 _WORST = 1024  # rows kept
@@ -37,7 +39,7 @@ def _worst(a: Scored | None, b: Scored | None) -> Scored | None:
 
 
 def _scores(predictor: Predictor, batch: Batch, n_threads: int) -> Array:
-    return predictor(batch, Wanted(labels=True, scores=False), n_threads).scores
+    return predictor(batch, Outputs(labels=True, scores=False), n_threads).scores
 
 
 class _Lookout(NamedTuple):
@@ -110,16 +112,17 @@ def _accommodate(
     both = concatenate([distant, ordinary._replace(weights=weights)])
     sample = Sample.of(model, both, rows)
 
-    def climb(starts: Params) -> Fits:
+    def improved(starts: Params) -> Fits:
         run = Accelerated(sample.model, starts, sample.rows, noise / 10, _STEPS)
-        run_em(sample.rows, [run])
+        run.expendable = True
+        climb(Engine(sample.rows), [run])
         return run.result(slice(None))
 
-    best, moved = climb(lookout.predictor.params), None
+    best, moved = improved(lookout.predictor.params), None
     for _ in range(_ROUNDS):
         scores = _scores(Predictor(model, best.params), distant, rows.n_threads)
         seeds = scores.argsort(kind="stable")[(len(scores) * _SEED_RANKS).astype(int)]
-        pool = join([best, climb(Neighbourhood(sample, best.params, rng).moved_to(seeds))])
+        pool = join([best, improved(Neighbourhood(sample, best.params, rng).moved_to(seeds))])
         pool.objective[0] += noise
         winner = ranking(model, pool.params, pool.objective, sample.rows.least_count)[0]
         if winner == 0:

@@ -11,15 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._families.categorical import CategoricalFamily
-from fastem._families.family import Family
-from fastem._families.gaussian.columns import OutOfRange
-from fastem._families.levels import check_spellings, inventory_of, levels_to_model
-from fastem._families.model import Model
-from fastem._fitting.encoding import Input
-from fastem._fitting.rows import Meter, Rows, power_of_two
-from fastem._fitting.weighing import UNKNOWN, Weighing
-from fastem._kernels.gaussian.extremes import RUN
+from fastem._engine.encoding import Input
+from fastem._engine.group import Group, OutOfRange
+from fastem._engine.model import Model
+from fastem._engine.rows import Meter, Rows, power_of_two
+from fastem._engine.weighing import UNKNOWN, Weighing
+from fastem._kernels.tile import RUN
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch, by_window, coalesced, concatenate, in_multiples
 from fastem._sources.stream import Stream
@@ -48,31 +45,31 @@ class Surveyed(NamedTuple):
     data: Input
     chunks: Stream[Chunk]
     rows: Rows
-    families: tuple[Family, ...]
-    facts: tuple[Array, ...]  # each family's survey
+    groups: tuple[Group, ...]
+    facts: tuple[Array, ...]  # each group's survey
     weighing: Weighing
     weight_kind: str | None  # None if every weight is 1
 
 
 class Prepared(NamedTuple):
     rows: Rows
-    families: tuple[Family, ...]
+    groups: tuple[Group, ...]
     sample: Batch  # uniform and in random order, so each of its beginnings is a sample too
     weighing: Weighing
     weight_kind: str | None
 
 
-def _merge(families: tuple[Family, ...], a: Any, b: Any) -> Any:
+def _merge(groups: tuple[Group, ...], a: Any, b: Any) -> Any:
     if a is None or b is None:
         return a or b
-    parts = tuple(type(f).merge_surveys(*ab) for f, *ab in zip(families, a.parts, b.parts))
+    parts = tuple(type(group).merge_surveys(*ab) for group, *ab in zip(groups, a.parts, b.parts))
     return _Survey(
         a.weighing.merge(b.weighing), a.constant + b.constant, a.float32 and b.float32, parts
     )
 
 
 def _survey(
-    families: tuple[Family, ...],
+    groups: tuple[Group, ...],
     window: int,
     n_threads: int,
     batches: Iterable[Batch],
@@ -86,69 +83,58 @@ def _survey(
             if batch.constants is None
             else float((batch.constants * batch.row_weights()).sum()),
             all(getattr(part, "dtype", None) == np.float32 for part in batch.parts),
-            tuple(family.survey(part, n_threads) for family, part in zip(families, batch.parts)),
+            tuple(group.survey(part, n_threads) for group, part in zip(groups, batch.parts)),
         )
-        total = _merge(families, total, survey)
+        total = _merge(groups, total, survey)
     return [total]
 
 
-def _with_levels(
-    family: Family, data: Input, columns: tuple[int, ...], chunks: Stream[Chunk]
-) -> Family:
-    if not isinstance(family, CategoricalFamily):
-        return family
-    inventory = inventory_of(chunks, family.names, data.n_threads)
-    Weighing(inventory.n_rows, inventory.weight).check()
-    if family.levels:  # a fit that goes on from another keeps its levels
-        return family.with_levels(family.levels, True, inventory.n_rows)
-    check_spellings(inventory, data.table, columns)
-    missing = [None in counter for counter in inventory.counts]
-    return family.with_levels(levels_to_model(inventory, family.names), missing, inventory.n_rows)
+def _cached(batches: Stream[Batch]) -> Stream[Batch]:
+    return batches.transform(partial(coalesced, batches.budget.chunk_bytes // 2)).cached()
 
 
-def _kept(batches: Stream[Batch]) -> Stream[Batch]:
-    return batches.transform(partial(coalesced, batches.budget.chunk_bytes // 2)).kept()
-
-
-def _rereadable(data: Input, families: tuple[Family, ...]) -> bool:
+def _rereadable(data: Input, groups: tuple[Group, ...]) -> bool:
     plain = data.weights is None or (
         isinstance(data.weights, np.ndarray) and bool(data.weights.all())
     )
-    whole = data.columns == (tuple(range(data.table.n_columns)),) and families[0].reads == "numbers"
-    return data.table.direct and whole and plain
+    whole = data.columns == (tuple(range(data.source.n_columns)),) and all(
+        g.continuous for g in groups
+    )
+    return data.source.direct and whole and plain
 
 
 def find_levels(
-    data: Input, chunks: Stream[Chunk], families: tuple[Family, ...], meter: Meter
-) -> tuple[Stream[Chunk], tuple[Family, ...]]:
-    """The chunks, kept if this has read them, and the families with their levels."""
-    if not any(isinstance(family, CategoricalFamily) for family in families):
-        return chunks, families
-    chunks, meter.passes = chunks.kept(), meter.passes + 1
+    data: Input, chunks: Stream[Chunk], groups: tuple[Group, ...], meter: Meter
+) -> tuple[Stream[Chunk], tuple[Group, ...]]:
+    """The chunks, cached if this has read them, and the groups with their levels."""
+    if not any(group.role == "categories" for group in groups):
+        return chunks, groups
+    chunks, meter.passes, encoder = chunks.cached(), meter.passes + 1, data.encoder(groups)
     return chunks, tuple(
-        _with_levels(f, data, columns, chunks) for f, columns in zip(families, data.columns)
+        group.with_found_levels(encoder.own_chunks(i, chunks), data.source, columns, data.n_threads)
+        for i, (group, columns) in enumerate(zip(groups, data.columns))
     )
 
 
-def _row_bytes(families: tuple[Family, ...]) -> int:
-    return 8 * sum(len(f.names) for f in families if f.reads == "numbers") + 8
+def _row_bytes(groups: tuple[Group, ...]) -> int:
+    return 8 * sum(len(group.names) for group in groups if group.role == "numbers") + 8
 
 
 def survey(
     data: Input,
     chunks: Stream[Chunk],
-    families: tuple[Family, ...],
+    groups: tuple[Group, ...],
     n_components: int,
     weight_kind: str,
     meter: Meter,
 ) -> Surveyed:
     """Read and check every row."""
-    batches = chunks.transform(partial(data.encoder(families).live_rows, n_components))
-    batches = batches if _rereadable(data, families) else _kept(batches)
+    batches = chunks.transform(partial(data.encoder(groups).live_rows, n_components))
+    batches = batches if _rereadable(data, groups) else _cached(batches)
     rows = Rows(batches, (), 0.0, 0.0, 0.0, False, data.n_threads, meter)
-    window = power_of_two(_WINDOW_BYTES / _row_bytes(families), RUN, 1 << 17)
-    surveys = rows.fold(partial(_survey, families, window, rows.job_threads), operator.add)
-    weighing, constant, float32, facts = reduce(partial(_merge, families), surveys) or _NO_ROWS
+    window = power_of_two(_WINDOW_BYTES / _row_bytes(groups), RUN, 1 << 17)
+    surveys = rows.fold(partial(_survey, groups, window, rows.job_threads), operator.add)
+    weighing, constant, float32, facts = reduce(partial(_merge, groups), surveys) or _NO_ROWS
     count, kind = weighing.total(weight_kind), weighing.kind(weight_kind)
     rows = replace(
         rows,
@@ -160,7 +146,7 @@ def survey(
         certain=weighing.n_rows / count if kind == UNKNOWN else 1.0,
     )
     return Surveyed(
-        data, chunks, rows, families, facts, weighing, kind if weighing.weighted else None
+        data, chunks, rows, groups, facts, weighing, kind if weighing.weighted else None
     )
 
 
@@ -169,52 +155,52 @@ def _naming_the_cell(surveyed: Surveyed) -> Iterator[None]:
     try:
         yield
     except OutOfRange:
-        check = surveyed.data.encoder(surveyed.families).check_range
+        check = surveyed.data.encoder(surveyed.groups).check_range
         surveyed.chunks.fold(lambda items, _: [check(chunk) for chunk in items], operator.add)
         raise
 
 
 def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | None) -> Prepared:
-    """Draw a sample, and calibrate the families. Without `rng` there will be no search, so the
+    """Draw a sample, and calibrate the groups. Without `rng` there will be no search, so the
     sample is small."""
-    _, _, rows, families, facts, *weights = surveyed
-    row_bytes = _row_bytes(families)
+    _, _, rows, groups, facts, *weights = surveyed
+    row_bytes = _row_bytes(groups)
     sample = _draw(
         rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng, row_bytes
     )
-    wide = row_bytes > 512 and getattr(families[0], "prior", None) is None  # sorting would be slow
+    wide = row_bytes > 512 and not any(g.continuous and g.has_prior for g in groups)  # slow to sort
     head = sample.pick(slice(max(256, _WINDOW_BYTES // row_bytes) if wide else _CALIBRATION_ROWS))
     with _naming_the_cell(surveyed):
-        families = tuple(
-            family.calibrated(own, rows.size, part, head.row_weights())
-            for family, own, part in zip(families, facts, head.parts)
+        groups = tuple(
+            group.calibrated(own, rows.size, part, head.row_weights())
+            for group, own, part in zip(groups, facts, head.parts)
         )
-    prepared = _rearranged(Prepared(rows, families, sample, *weights), n_components, rng)  # type: ignore[arg-type]
+    prepared = _rearranged(Prepared(rows, groups, sample, *weights), n_components, rng)  # type: ignore[arg-type]
     in_place = prepared.rows is rows and _in_place(surveyed)
-    return prepared._replace(rows=_held(prepared.rows, families, in_place))
+    return prepared._replace(rows=_held(prepared.rows, groups, in_place))
 
 
-def adapt(surveyed: Surveyed) -> tuple[tuple[Family, ...], Rows]:
-    """Make families that have already been fitted ready for one more batch of a stream."""
-    rows = _held(surveyed.rows, surveyed.families, _in_place(surveyed))
+def adapt(surveyed: Surveyed) -> tuple[tuple[Group, ...], Rows]:
+    """Make groups that have already been fitted ready for one more batch of a stream."""
+    rows = _held(surveyed.rows, surveyed.groups, _in_place(surveyed))
     small = rows.held is not None and rows.size <= _CALIBRATION_ROWS
     sample = (
-        rows.held if rows.held and small else _draw(rows, 0, 1, None, _row_bytes(surveyed.families))
+        rows.held if rows.held and small else _draw(rows, 0, 1, None, _row_bytes(surveyed.groups))
     )
     with _naming_the_cell(surveyed):
-        groups = zip(surveyed.families, surveyed.facts, sample.parts)
-        return tuple(family.adapted(own, part, sample) for family, own, part in groups), rows
+        groups = zip(surveyed.groups, surveyed.facts, sample.parts)
+        return tuple(group.adapted(own, part, sample) for group, own, part in groups), rows
 
 
 def _in_place(surveyed: Surveyed) -> bool:
     """Whether the rows are the user's own array, and no others."""
-    table, whole = surveyed.data.table, _rereadable(surveyed.data, surveyed.families)
-    return whole and table.in_memory and surveyed.rows.size == getattr(table, "n_rows", None)
+    source, whole = surveyed.data.source, _rereadable(surveyed.data, surveyed.groups)
+    return whole and source.in_memory and surveyed.rows.size == getattr(source, "n_rows", None)
 
 
-def _held(rows: Rows, families: tuple[Family, ...], in_place: bool) -> Rows:
+def _held(rows: Rows, groups: tuple[Group, ...], in_place: bool) -> Rows:
     """Passes are quicker to set up on one batch: the user's own array, or a copy of few rows."""
-    n_bytes = rows.size * (Model(families, 1).cost.row_bytes + 24)
+    n_bytes = rows.size * (Model(groups, 1).cost.row_bytes + 24)
     if rows.stream.local and (in_place or n_bytes <= rows.stream.budget.chunk_bytes):
         return replace(rows, held=concatenate(list(rows.stream)))
     return rows
@@ -240,19 +226,19 @@ def _sizes(batches: Iterable[Batch], partition: int) -> tuple[int, ...]:
 
 
 def _rearranged(prepared: Prepared, n_components: int, rng: np.random.Generator | None) -> Prepared:
-    """Sort or collapse the rows, for as long as a family finds that it pays."""
-    rows, families, sample, *_ = prepared
-    change = families[0].rearranger(sample, rows.size)
+    """Sort or collapse the rows, for as long as a group finds that it pays."""
+    rows, groups, sample, *_ = prepared
+    change = Model(groups, 1).rearranger(sample, rows.size, range(len(groups)))
     if change is None:
         return prepared
-    window = power_of_two(_WINDOW_BYTES / Model(families, 1).cost.row_bytes, RUN, 1 << 18)
-    stream = _kept(rows.stream.transform(partial(by_window, change, window)))
+    window = power_of_two(_WINDOW_BYTES / Model(groups, 1).cost.row_bytes, RUN, 1 << 18)
+    stream = _cached(rows.stream.transform(partial(by_window, change, window)))
     if change(sample).size == sample.size:  # only sorted, which the next pass can do as it goes
         return prepared._replace(rows=replace(rows, stream=stream))
     fewer = replace(rows, stream=stream)
     fewer = replace(fewer, sizes=fewer.fold(_sizes, operator.add))
     prepared = prepared._replace(
-        rows=fewer, sample=_draw(fewer, sample.size, n_components, rng, _row_bytes(families))
+        rows=fewer, sample=_draw(fewer, sample.size, n_components, rng, _row_bytes(groups))
     )
     again = fewer.size < rows.size / 2 and rows.size > window
     return _rearranged(prepared, n_components, rng) if again else prepared

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastem._families.model import Model, Params
-from fastem._families.trees import join, take
+from fastem._engine.expectation import Engine
+from fastem._engine.model import Model, Params
 from fastem._fitting.acceleration import Accelerated
-from fastem._fitting.em import Fits, run_em
+from fastem._fitting.climb import climb
 from fastem._fitting.moves import PROBE_STEPS, Neighbourhood
+from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.starts import Sample, draw_starts
+from fastem._trees import join, take
 from fastem._types import Array
 
 _GROWTH = 4  # from one sample to the next
@@ -161,12 +163,14 @@ class Search:
         """A sample's own noise sets the tolerance."""
         model, _, rows = self.sample
         noise = model.n_parameters * (1 / rows.size - 1 / self._data.rows.size)
-        return Accelerated(model, start, rows, max(0.05 * noise, self._tie, 3e-5), steps)
+        run = Accelerated(model, start, rows, max(0.05 * noise, self._tie, 3e-5), steps)
+        self._engine, run.expendable = Engine(rows), self._spent > 0
+        return run
 
     def _climb(self, run: Accelerated, among: Array | None = None) -> Array:
         """Run until every model stops. Returns them, or those that are `among`, best first."""
-        run_em(run.rows, [run])
-        order = ranking(run.model, run.kept, run.objective, run.rows.least_count)
+        climb(self._engine, [run])
+        order = ranking(run.model, run.best, run.objective, run.rows.least_count)
         return order if among is None else order[np.sort(order.argsort()[among])]
 
     def _finish(self, run: Accelerated, order: Array) -> Fits:

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastem._families.gaussian.floors import LARGEST
-from fastem._fitting.encoding import Encoder, Input
-from fastem._fitting.prediction import Predictor, Wanted
-from fastem._fitting.rows import power_of_two
-from fastem._fitting.weighing import Weighing
-from fastem._inference.scores import Scores
-from fastem._inference.sparse_scores import SparseScores, is_sparse, joined
+from fastem._engine.encoding import Encoder, Input
+from fastem._engine.group import LARGEST
+from fastem._engine.prediction import Predictor
+from fastem._engine.rows import power_of_two
+from fastem._engine.scores import Scores
+from fastem._engine.weighing import Weighing
+from fastem._inference.sparse import SparseScores, is_sparse, joined
 from fastem._kernels.runtime.blas import WIDE, blas_threads
 from fastem._sources import Budget, Chunk
 from fastem._sources.batch import Batch, in_multiples
@@ -33,21 +33,21 @@ _Products = tuple[Array, Array | None, Array, tuple[Array, ...]]  # the last fie
 
 
 class Coordinates:
-    """A component's coordinates are the log of its weight and then each family's, side by side."""
+    """A component's coordinates are the log of its weight and then each group's, side by side."""
 
-    def __init__(self, families: list[Scores], k: int) -> None:
-        self.families, self.k = families, k
-        edges = np.cumsum([1, *(family.size for family in families)]).tolist()
+    def __init__(self, groups: list[Scores], k: int) -> None:
+        self.groups, self.k = groups, k
+        edges = np.cumsum([1, *(group.size for group in groups)]).tolist()
         self.spans, self.width = list(map(slice, edges, edges[1:])), edges[-1]
         places = np.arange(k * self.width).reshape(k, -1)
-        for family, span in zip(families, self.spans):
-            shared = slice(span.stop - family.n_shared, span.stop)
+        for group, span in zip(groups, self.spans):
+            shared = slice(span.stop - group.n_shared, span.stop)
             places[:, shared] = places[0, shared]
         self.places = np.unique(places, return_inverse=True)[1].reshape(k, -1)
         """Where each is among the whole model's."""
         self.size = int(self.places.max()) + 1
         self.gather = csr_array((np.ones(places.size), (self.places.ravel(), range(places.size))))
-        self.row_bytes = 8 * k * (2 * self.width + sum(f.scratch for f in families) + 4)
+        self.row_bytes = 8 * k * (2 * self.width + sum(group.scratch for group in groups) + 4)
         # Enough rows to outweigh merging their sums. It depends on the model's shape alone.
         least = power_of_two(self.size / 4, 16, 512)
         self.block_rows = power_of_two(_BLOCK_BYTES / self.row_bytes, least, 8192)
@@ -73,7 +73,7 @@ class Sums(NamedTuple):
     outer: Array  # of weight x s s', where s is the row's score
     squared: Array | None  # of weight**2 x s s', if the weights may be sampling weights
     within: Array  # for each component, of weight x posterior x g g', where g is its own score
-    tallies: tuple[Array, ...]  # for each family
+    tallies: tuple[Array, ...]  # for each group
 
 
 def _merge(a: Sums | None, b: Sums | None) -> Sums | None:
@@ -92,23 +92,25 @@ def _merge(a: Sums | None, b: Sums | None) -> Sums | None:
 
 
 def _sum_block(predictor: Predictor, at: Coordinates, squares: bool, batch: Batch) -> Sums:
-    if getattr(batch.parts[0], "dtype", None) == np.float32:
-        batch = batch._replace(parts=(batch.parts[0].astype(np.float64), *batch.parts[1:]))
+    doubled = (
+        p.astype(float) if getattr(p, "dtype", None) == np.float32 else p for p in batch.parts
+    )
+    batch = batch._replace(parts=tuple(doubled))
     weighing = Weighing.of(batch.size, batch.weights, batch.labels)
     weights = batch.row_weights() / weighing.weight
-    posterior = np.ascontiguousarray(predictor(batch, Wanted(posterior=True), 1).posterior.T)
+    posterior = np.ascontiguousarray(predictor.posterior(batch, 1).T)
     posterior[posterior < 1e-120] = 0  # its products would be subnormal, and very slow
     if batch.labels is not None:
         known = batch.labels >= 0
         posterior[:, known] = np.arange(at.k)[:, None] == batch.labels[known]
-    add_up = _sum_sparse if is_sparse(at.families[0], batch) else _sum_dense
+    add_up = _sum_sparse if is_sparse(at.groups, batch) else _sum_dense
     return Sums(weighing, *add_up(at, batch, posterior, weights, squares))
 
 
 def _sum_sparse(
     at: Coordinates, batch: Batch, posterior: Array, weights: Array, squares: bool
 ) -> _Products:
-    scores, shares = SparseScores(at.families[0], batch), posterior * weights
+    scores, shares = SparseScores(at.groups, batch), posterior * weights
     outer, within = scores.outer(posterior, weights), scores.within(shares)
     squared = scores.outer(posterior, weights**2) if squares else None
     return outer, squared, within, (shares @ scores.counts,)
@@ -120,8 +122,8 @@ def _sum_dense(
     shares, scores = posterior * weights, np.empty((at.k, at.width, batch.size))
     scores[:, 0] = 1
     tallies = tuple(
-        family.fill(part, shares, scores[:, span])
-        for family, part, span in zip(at.families, batch.parts, at.spans)
+        group.fill(part, shares, scores[:, span])
+        for group, part, span in zip(at.groups, batch.parts, at.spans)
     )
     scores *= np.sqrt(shares)[:, None]
     within = scores @ scores.swapaxes(1, 2)
@@ -154,16 +156,16 @@ def _sum_partition(
     _: int,
 ) -> Sums | None:
     batches = encoder.live_rows(at.k, _checked(encoder, chunks))
-    blocks = joined(at.families[0], at.k, in_multiples(batches, at.block_rows, at.block_rows))
+    blocks = joined(at.groups, at.k, in_multiples(batches, at.block_rows, at.block_rows))
     with Workers(workers) as threads:
         return reduce(_merge, threads.map(job, blocks), None)
 
 
 def accumulate(predictor: Predictor, at: Coordinates, data: Input, squares: bool) -> Sums:
-    families, workers = predictor.model.families, at.workers(data.budget, data.n_threads)
-    chunks = data.chunks(families)
+    groups, workers = predictor.model.groups, at.workers(data.budget, data.n_threads)
+    chunks = data.chunks(groups)
     block = partial(_sum_block, predictor, at, squares)
-    job = partial(_sum_partition, block, data.encoder(families), at, chunks.threads(workers))
+    job = partial(_sum_partition, block, data.encoder(groups), at, chunks.threads(workers))
     with blas_threads(chunks.threads(data.n_threads), at.size):
         sums = chunks.fold(job, _merge)
     return sums or Sums(Weighing(), np.zeros(0), None, np.zeros(0), ())

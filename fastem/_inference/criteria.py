@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._fitting.encoding import Encoder, Input
-from fastem._fitting.prediction import Predictor, Wanted
-from fastem._fitting.weighing import Weighing
+from fastem._engine.encoding import Encoder, Input
+from fastem._engine.prediction import Outputs, Predictor
+from fastem._engine.weighing import Weighing
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch, in_multiples
 
@@ -45,13 +45,13 @@ def relative_entropy(mean_entropy: float, k: int) -> float:
 def _add_scores(
     predictor: Predictor,
     encoder: Encoder,
-    wanted: Wanted,
+    outputs: Outputs,
     n_threads: int,
     chunks: Iterable[Chunk],
     partition: int,
 ) -> tuple[float, Weighing]:
     def scored(chunk: Chunk) -> Batch:
-        scores = predictor.of_chunk(encoder, wanted, n_threads, chunk)[1].scores
+        scores = predictor.of_chunk(encoder, outputs, n_threads, chunk)[1].scores
         return Batch(chunk.size, (scores,), chunk.weights)
 
     total, weighing = 0.0, Weighing()
@@ -66,13 +66,13 @@ def _add_scores(
 
 def mean_score(predictor: Predictor, data: Input, hard: bool) -> tuple[float, Weighing]:
     """If `hard`, each row counts only in its likeliest component."""
-    families = predictor.model.families
-    chunks, wanted = data.chunks(families), Wanted(labels=hard, scores=not hard)
+    groups = predictor.model.groups
+    chunks, outputs = data.chunks(groups), Outputs(labels=hard, scores=not hard)
     job = partial(
         _add_scores,
         predictor,
-        data.encoder(families),
-        wanted,
+        data.encoder(groups),
+        outputs,
         chunks.threads(data.n_threads),
     )
     total, weighing = chunks.fold(job, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))

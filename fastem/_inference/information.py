@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, hstack
 
+from fastem._engine.scores import Evidence, simplex_moves
 from fastem._inference.accumulation import Coordinates, Sums
 from fastem._inference.inversion import Inverse, invert
-from fastem._inference.scores import Evidence
-from fastem._inference.table_scores import simplex_moves
 from fastem._types import Array
 
 _EMPTY = 0.5  # rows
@@ -46,8 +45,8 @@ class Information:
         own = -self.count * self.sums.within[c]
         own[0, 0] = 0  # the weight's curvature cancels its squared score
         self._complete[places[0]] += self.counts[c]
-        for family, span, evidence in zip(self.at.families, self.at.spans, self.evidence):
-            curvature, penalty = family.curvature(c, evidence[c]), family.penalty(c, evidence[c])
+        for group, span, evidence in zip(self.at.groups, self.at.spans, self.evidence):
+            curvature, penalty = group.curvature(c, evidence[c]), group.penalty(c, evidence[c])
             own[span, span] += curvature
             self.gradient[places[span]] += penalty.gradient
             self._complete[places[span]] += np.abs((curvature + penalty.curvature).diagonal())
@@ -58,9 +57,9 @@ class Information:
     def _held(self) -> Array:
         """(components, coordinates). What all components share is free if it is for any."""
         at, held = self.at, np.ones(self.at.places.shape, bool)
-        for family, span, evidence in zip(at.families, at.spans, self.evidence):
+        for group, span, evidence in zip(at.groups, at.spans, self.evidence):
             places = at.places[:, span]
-            held[:, span] = family.held(
+            held[:, span] = group.held(
                 evidence, self.gradient[places], self.hessian.diagonal()[places]
             )
         held[self.empty] = True

@@ -3,38 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._families.family import Family
-from fastem._families.gaussian import STRUCTURES, GaussianFamily
-from fastem._fitting.encoding import Input
-from fastem._fitting.prediction import Predictor
+from fastem._engine import scores
+from fastem._engine.encoding import Input
+from fastem._engine.group import Group
+from fastem._engine.prediction import Predictor
+from fastem._engine.rows import Meter
+from fastem._engine.scores import Readout
 from fastem._fitting.preparation import find_levels, prepare, survey
-from fastem._fitting.rows import Meter
-from fastem._inference import scores
 from fastem._inference.accumulation import Coordinates, accumulate
-from fastem._inference.gaussian_scores import DiagonalScores, FullScores
 from fastem._inference.information import Information
 from fastem._inference.inversion import Inverse
-from fastem._inference.scores import Readout, Scores
-from fastem._inference.table_scores import TableScores
 from fastem._kernels.runtime.blas import blas_threads, patiently
 from fastem._types import Array
 
 METHODS = ("sandwich", "hessian", "opg")
 MOST_PARAMETERS = 5_000
-_USUAL = ("full", "tied", "diag", "spherical")
 _TOUCHED = 1e-6  # of a parameter's squared length, lying along directions without information
 _FAR = 1e-4  # log-likelihood for each row still to be gained: 100 times the default tol
 
 
 class Errors(NamedTuple):
-    """Of one component's values of an attribute. A matrix is packed as its upper triangle."""
+    """Of one component's values of a parameter. A matrix is packed as its upper triangle."""
 
-    attribute: str
+    group: int | None  # its place; None for the weights
+    key: str
     component: int | None  # None if all share the values
     errors: Array
     reasons: Array  # "" where there is nothing to explain
@@ -48,12 +44,6 @@ class Uncertainty(NamedTuple):
 
 def check_supported(predictor: Predictor) -> None:
     model = predictor.model
-    structure = getattr(model.families[0], "structure", STRUCTURES["full"])
-    if structure not in [STRUCTURES[name] for name in _USUAL]:
-        raise ValueError(
-            f'There are no standard errors for covariance_type="{"".join(structure)}". Fit with '
-            '"full", "tied", "diag" or "spherical" (VVV, EEE, VVI or VII), or use a bootstrap.'
-        )
     if model.n_parameters > MOST_PARAMETERS:
         raise ValueError(
             f"The model has {model.n_parameters:,} parameters, and standard errors are limited to "
@@ -61,38 +51,29 @@ def check_supported(predictor: Predictor) -> None:
         )
 
 
-def _with_priors(predictor: Predictor, data: Input, weight_kind: str) -> tuple[Family, ...]:
+def _with_priors(predictor: Predictor, data: Input, weight_kind: str) -> tuple[Group, ...]:
     """A prior's defaults come from the data, and a fitted model does not keep them."""
-    families, k = predictor.model.families, predictor.model.n_components
-    if all(getattr(family, "prior", None) in (None, False) for family in families):
-        return families
-    data.table.keep(data.budget)
-    found = find_levels(data, data.chunks(families), families, Meter())
-    learnt = prepare(survey(data, *found, k, weight_kind, Meter()), k, None).families
-    return tuple(
-        new if isinstance(old, GaussianFamily) else replace(old, marginal=new.marginal)  # type: ignore[call-arg, attr-defined]
-        for old, new in zip(families, learnt)
-    )
-
-
-def _scores(family: Any, params: Any, degenerate: Array) -> Scores:
-    if not isinstance(family, GaussianFamily):
-        return TableScores(family, params)
-    return (DiagonalScores if family.structure.diagonal else FullScores)(family, params, degenerate)
+    groups, k = predictor.model.groups, predictor.model.n_components
+    if all(getattr(group, "prior", None) in (None, False) for group in groups):
+        return groups
+    data.source.keep(data.budget)
+    found = find_levels(data, data.chunks(groups), groups, Meter())
+    learnt = prepare(survey(data, *found, k, weight_kind, Meter()), k, None).groups
+    return tuple(old.with_prior_of(new) for old, new in zip(groups, learnt))
 
 
 def _readouts(
     information: Information, weights: Array, fixed_weights: bool
-) -> Iterator[tuple[int, Array, Readout]]:
-    """Each with its component, and the places of the coordinates that it reads."""
+) -> Iterator[tuple[int | None, int, Array, Readout]]:
+    """Each with its group and component, and the places of the coordinates that it reads."""
     at, alone = information.at, np.count_nonzero(~information.empty) == 1
     for c in range(at.k):
         jacobian = None if fixed_weights or at.k == 1 else np.ones((1, 1))
         reasons = scores.because(scores.BOUNDARY, np.array([alone]))
-        yield c, at.places[c, :1], Readout("weights_", jacobian, weights[c : c + 1], reasons)
-        for family, span in zip(at.families, at.spans):
-            for readout in family.readouts(c, information.held[c, span]):
-                yield c, at.places[c, span], readout
+        yield None, c, at.places[c, :1], Readout("weights", jacobian, weights[c : c + 1], reasons)
+        for index, (group, span) in enumerate(zip(at.groups, at.spans)):
+            for readout in group.readouts(c, information.held[c, span]):
+                yield index, c, at.places[c, span], readout
 
 
 def _read(readout: Readout, basis: Any, inverse: Inverse) -> tuple[Array, Array]:
@@ -111,30 +92,35 @@ def _read(readout: Readout, basis: Any, inverse: Inverse) -> tuple[Array, Array]
 
 
 def _errors(
-    information: Information, inverse: Inverse, c: int, places: Array, readout: Readout
+    information: Information,
+    inverse: Inverse,
+    index: int | None,
+    c: int,
+    places: Array,
+    readout: Readout,
 ) -> Errors:
-    name, component, n = readout.attribute, None if readout.shared else c, len(readout.units)
+    name, component, n = (index, readout.key), None if readout.shared else c, len(readout.units)
     if readout.jacobian is None:
-        return Errors(name, component, np.zeros(n), np.full(n, scores.FIXED, object))
+        return Errors(*name, component, np.zeros(n), np.full(n, scores.FIXED, object))
     if information.empty[c] and not readout.shared:
-        return Errors(name, component, np.full(n, np.nan), np.full(n, scores.EMPTY, object))
+        return Errors(*name, component, np.full(n, np.nan), np.full(n, scores.EMPTY, object))
     errors, reasons = _read(readout, information.basis[places], inverse)
-    return Errors(name, component, np.where(reasons == "", errors, np.nan), reasons)
+    return Errors(*name, component, np.where(reasons == "", errors, np.nan), reasons)
 
 
 def standard_errors(
     predictor: Predictor, degenerate: Array, data: Input, method: str, weight_kind: str
 ) -> Uncertainty:
     model, (weights, parts) = predictor.model, predictor.params
-    families = _with_priors(predictor, data, weight_kind)
-    at = Coordinates([_scores(*p, degenerate) for p in zip(families, parts)], model.n_components)
+    groups = _with_priors(predictor, data, weight_kind)
+    at = Coordinates([g.scores(p, degenerate) for g, p in zip(groups, parts)], model.n_components)
     squares = method == "sandwich" and data.weights is not None and weight_kind != "frequency"
     sums = accumulate(predictor, at, data, squares)
     count = sums.weighing.sample_size(weight_kind, "A standard error")
     with blas_threads(data.n_threads, at.size):
-        information = Information(at, sums, count, None if model.fixed_weights else weights[0])
+        information = Information(at, sums, count, None if model.mixing.fixed else weights[0])
         inverse = information.inverse(method, sums.weighing.kind(weight_kind) == "sampling")
-        readouts = _readouts(information, weights[0], model.fixed_weights)
-        groups = [_errors(information, inverse, *readout) for readout in readouts]
+        readouts = _readouts(information, weights[0], model.mixing.fixed)
+        errors = [_errors(information, inverse, *readout) for readout in readouts]
     shortfall = inverse.gain if inverse.gain > max(0.5, _FAR * count) else 0.0
-    return Uncertainty(groups, shortfall, sums.weighing.n_labelled)
+    return Uncertainty(errors, shortfall, sums.weighing.n_labelled)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem._kernels.mixing import LOG_LIKELIHOOD, OBJECTIVE
-from fastem._kernels.runtime.jit import chore, leaf
+from fastem._kernels.runtime.jit import leaf, small_step
 from fastem._kernels.secants import (
     EM_STEP,
     GRADIENT,
@@ -27,10 +27,10 @@ from fastem._types import Array
 IMAGE = 3
 """A point's fourth vector is its position after an EM step, which adding the step would round."""
 
-KEPT = 4
+BEST = 4
 """Vectors are the trial point, from here the last accepted one, and then the following."""
 
-DIRECTION, BEYOND, N_VECTORS = range(2 * KEPT, 2 * KEPT + 3)
+DIRECTION, BEYOND, N_VECTORS = range(2 * BEST, 2 * BEST + 3)
 
 _SLOWEST_RATE = 1e-4  # EM is assumed to make at least this share of the remaining gain each step
 _STEADY = 3  # steps over which the estimate of the remaining gain must stay small
@@ -65,8 +65,8 @@ class Ascent(NamedTuple):
 
 @leaf
 def _accept(s: Any, vectors: Array, objective: float, log_likelihood: float) -> None:
-    for row in range(KEPT):
-        copy(vectors[KEPT + row], vectors[row])
+    for row in range(BEST):
+        copy(vectors[BEST + row], vectors[row])
     for i in range(1, _STEADY):
         s.outlook[i - 1] = s.outlook[i]
     s.outlook[-1] = abs(objective - s.objective)
@@ -91,16 +91,16 @@ def _remaining(s: Any, by_em: float) -> float:
 @leaf
 def _aim(vectors: Array, allowed: Array, bold: bool) -> None:
     """Set the move BEYOND the EM step, but allow no share of rows to fall by much."""
-    blend(vectors[BEYOND], 1.0, vectors[DIRECTION], -1.0, vectors[KEPT + EM_STEP])
+    blend(vectors[BEYOND], 1.0, vectors[DIRECTION], -1.0, vectors[BEST + EM_STEP])
     excess = 1.0
     for p in range(0, vectors.shape[1], vectors.shape[1] // len(allowed)):
-        share = vectors[KEPT + IMAGE, p]
+        share = vectors[BEST + IMAGE, p]
         excess = max(excess, -vectors[BEYOND, p] / (0.55 * share if share > 0 else 1.0))
     for k in range(len(allowed)):
         allowed[k] = bold / excess
 
 
-@chore
+@small_step
 def judge(
     a: Ascent, shares: Array, measures: Array, limits: Array, accepted: Array, live: Array,
     m: int, worker: int,
@@ -115,7 +115,7 @@ def judge(
         vectors[IMAGE, p] = math.sqrt(shares[m, k])
         vectors[GRADIENT, p] = 4 * (vectors[IMAGE, p] - vectors[POSITION, p])
     blend(vectors[EM_STEP], 1.0, vectors[IMAGE], -1.0, vectors[POSITION])
-    point, gain = vectors[KEPT:], measures[OBJECTIVE, m] - s.objective
+    point, gain = vectors[BEST:], measures[OBJECTIVE, m] - s.objective
     if s.length:  # even a refused trial teaches the curvature
         usable = remember(point, vectors, s.length, secants[s.n_secants % len(secants)])
         s.n_secants = s.n_secants + 1 if usable else 0
@@ -143,12 +143,12 @@ def judge(
     _aim(vectors, a.allowed[m], s.bold)
 
 
-@chore
+@small_step
 def propose(a: Ascent, count: float, counts: Array, m: int, worker: int) -> None:
     """Move the trial's POSITION as far along the direction as every component allows, and
     share out `count` rows as it says."""
     s, vectors, reach = a.status[m], a.vectors[m], 1.0
-    point = vectors[KEPT:]
+    point = vectors[BEST:]
     for allowed in a.allowed[m]:
         reach = min(reach, allowed)
     if reach > 0:

@@ -132,11 +132,11 @@ def _add_notes(tile: Tile, notes: Array, far: float) -> None:
 @step
 def _sum_block(
     job: _Job, statistics: Array, live: Array, hard: bool, entropy: bool, far: float,
-    block_rows: int, out: Array, drafts: Array, task: int, worker: int,
+    block_rows: int, out: Array, private_sums: Array, task: int, worker: int,
 ) -> None:  # fmt: skip
     block, model = divmod(task, len(live))
     result, notes = out[block % len(out), model], job.notes[worker]
-    sums = drafts[worker, 0] if len(drafts) else result
+    sums = private_sums[worker, 0] if len(private_sums) else result
     for cell in range(len(sums)):
         sums[cell] = 0.0
     stop = min((block + 1) * block_rows, job.n_rows) * live[model]
@@ -153,7 +153,7 @@ def _sum_block(
         lse.weigh(tile, notes, COUNTS)
         for address in statistics:
             call(address, (tile,))
-    for cell in range(len(sums) if len(drafts) else 0):
+    for cell in range(len(sums) if len(private_sums) else 0):
         result[cell] = sums[cell]
 
 
@@ -190,10 +190,12 @@ class BlockSums:
         self._out = aligned_empty((min(call_blocks, self._n_blocks), len(live), n_sums))
         # Neighbouring blocks belong to other threads, so short sums are added up well apart.
         apart = space.n_workers > 1 and n_sums < _SHORT_SUMS
-        drafts = space.private(1, n_sums, np.float64) if apart else np.empty((0, 0, 0))
-        arguments = job, statistics, live, hard, entropy, far, block_rows, self._out, drafts
+        private_sums = space.private(1, n_sums, np.float64) if apart else np.empty((0, 0, 0))
+        arguments = job, statistics, live, hard, entropy, far, block_rows, self._out, private_sums
         n_tasks = self._n_blocks * len(live)
-        self._launch = Launch(_sum_block, arguments, n_tasks, space.n_workers, callees=steps)
+        self._launch = Launch(
+            _sum_block, arguments, n_tasks, space.n_workers, callees=steps, errors=space.errors
+        )
 
     def __iter__(self) -> Iterator[tuple[Array, int]]:
         call_blocks, n_models, _ = self._out.shape
@@ -243,4 +245,6 @@ def prediction(
     """
     job = _job(space, len(scores), constants, steps)
     arguments, n_tasks = (job, base, scores, labels, posterior), -(-len(scores) // PREDICTED_ROWS)
-    return Launch(_predict_block, arguments, n_tasks, space.n_workers, callees=steps)
+    return Launch(
+        _predict_block, arguments, n_tasks, space.n_workers, callees=steps, errors=space.errors
+    )

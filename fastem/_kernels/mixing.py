@@ -3,14 +3,14 @@
 import numpy as np
 
 from fastem._kernels.driver import COUNTS, ENTROPY, SCORE, TOP
-from fastem._kernels.runtime.jit import chore, step
+from fastem._kernels.runtime.jit import small_step, step
 from fastem._kernels.tile import BITS
 from fastem._types import Array
 
 OBJECTIVE, LOG_LIKELIHOOD, CLASSIFICATION, POSTERIOR_ENTROPY = range(N_MEASURES := 4)
 
 
-@chore
+@small_step
 def add_constants(
     weights: Array, parts: tuple[Array, ...], constants: Array, base: Array, m: int, worker: int
 ) -> None:
@@ -26,7 +26,7 @@ def add_constants(
         constants[m, k] = (constants[m, k] - base[m]) * BITS
 
 
-@chore
+@small_step
 def tally(
     sums: Array, base: Array, n_rows: float, constant: float, count: float,
     shares: Array, counts: Array, measures: Array, m: int, worker: int,

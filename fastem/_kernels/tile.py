@@ -24,6 +24,9 @@ WHITE_BITS = math.sqrt(BITS / 2)
 GRAIN = 8
 """A tile's width is a multiple of this many registers."""
 
+RUN = 256
+"""A survey compares neighbours within runs of this many rows, so cut only at its multiples."""
+
 _NEGLIGIBLE = {4: -30.0, 8: -60.0}
 _SMALLEST = {4: -100.0, 8: -1000.0}  # just short of denormals
 
@@ -71,8 +74,9 @@ class Workspace(NamedTuple):
     lanes: int  # rows in a full tile
     cutoff: float  # in bits below a row's likeliest component; anything lower counts as zero
     may_screen: bool  # whether one family's densities alone decide what is under the cutoff
-    stock: dict[Any, Array]  # scratch, which a later workspace for the same steps may take over
-    turns: Iterator[int]
+    scratch_pool: dict[Any, Array]  # which the next batch's workspace takes over, still in cache
+    requests: Iterator[int]  # counts calls of `private`, which the same steps make in one order
+    errors: list[BaseException]  # raised by steps that call Python
 
     @classmethod
     def holding(
@@ -88,7 +92,7 @@ class Workspace(NamedTuple):
         wanted."""
         cutoff = (_SMALLEST if faint else _NEGLIGIBLE)[dtype.itemsize]
         lanes = round_up(n_rows, GRAIN * lanes_of(dtype))
-        return cls(dtype, n_workers, lanes, cutoff, may_screen, {}, itertools.count())
+        return cls(dtype, n_workers, lanes, cutoff, may_screen, {}, itertools.count(), [])
 
     def scratch(self, height: int) -> Array:
         """A `private` array whose rows hold the lanes and a margin.
@@ -102,9 +106,11 @@ class Workspace(NamedTuple):
     def private(self, height: int, length: int, dtype: Any = None) -> Array:
         """Like `for_workers`, or as earlier tiles left it."""
         shape = self.n_workers, height, length, dtype or self.dtype
-        if (key := (shape, self.lanes, self.may_screen, next(self.turns))) not in self.stock:
-            self.stock[key] = for_workers(*shape)
-        return self.stock[key]
+        if (
+            key := (shape, self.lanes, self.may_screen, next(self.requests))
+        ) not in self.scratch_pool:
+            self.scratch_pool[key] = for_workers(*shape)
+        return self.scratch_pool[key]
 
     def indices(self) -> Array:
         return np.zeros((self.n_workers, self.lanes + PAGE // 8), np.int64)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastem._fitting.encoding import Input
-from fastem._fitting.prediction import Predictor
+from fastem._engine.encoding import Input
+from fastem._engine.prediction import Predictor
 from fastem._report.canvas import INK, LITERAL, Picture, colour, tidy
 from fastem._report.gaussians import draw_gaussians, gaussians_size
 from fastem._report.profiles import MOST_BARS, Profile, count_profile, draw_profile, level_profile
@@ -23,7 +23,7 @@ from fastem._report.view import (
     telling_gaussians,
     telling_rates,
 )
-from fastem._sources.table import listed
+from fastem._sources.source import listed
 
 _GAUSSIANS, _MOST_GAUSSIANS, _MOST_CHOSEN = 4, 8, 100
 
@@ -39,7 +39,13 @@ def plot_model(
         points = None if data is None else sample_points(*data, gaussian)
         draw = partial(draw_gaussians, view=view, columns=gaussian, points=points)
         sections.append((gaussians_size(len(gaussian)), draw))
-    for profile in _profiles(view, *others):
+    profiles = _profiles(view, *others)
+    for name, key, labels, values in view.estimates(MOST_BARS) if columns is None else ():
+        texts = [label(text, 44) for text in labels]
+        profiles.append(
+            Profile(f"{label(name)}: {label(key)}", texts, values, np.zeros(len(texts)), "")
+        )
+    for profile in profiles:
         sections.append((profile.size, partial(draw_profile, view=view, profile=profile)))
     widths, heights = zip(*(size for size, _ in sections))
     figure = Picture(max(widths), sum(heights))

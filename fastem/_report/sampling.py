@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem._fitting.encoding import Encoder, Input
-from fastem._fitting.prediction import Predictor, Wanted
+from fastem._engine.encoding import Encoder, Input
+from fastem._engine.prediction import Outputs, Predictor
 from fastem._sources import Chunk
 from fastem._types import Array
 
@@ -43,7 +43,7 @@ def _sample(
     points = Points(np.empty(0), np.empty((0, len(columns))), np.empty(0, int), 0)
     for chunk in (piece for whole in chunks for piece in whole.pieces(_PIECE)):
         assert chunk.numbers is not None
-        _, out = predictor.of_chunk(encoder, Wanted(labels=True, scores=False), n_threads, chunk)
+        _, out = predictor.of_chunk(encoder, Outputs(labels=True, scores=False), n_threads, chunk)
         keys = rng.random(chunk.size)
         rows = np.flatnonzero(keys < (points.keys[-1] if len(points.keys) == MOST_ROWS else 1))
         values = chunk.numbers[rows[:, None], list(columns)]
@@ -53,8 +53,8 @@ def _sample(
 
 def sample_points(predictor: Predictor, data: Input, columns: Sequence[int]) -> Points:
     """`columns` are positions among the model's Gaussian ones."""
-    families = predictor.model.families
-    chunks = data.chunks(families)
+    groups = predictor.model.groups
+    chunks = data.chunks(groups)
     n_threads = chunks.threads(data.n_threads)
-    job = partial(_sample, predictor, data.encoder(families), columns, n_threads)
+    job = partial(_sample, predictor, data.encoder(groups), columns, n_threads)
     return chunks.fold(job, Points.merge)

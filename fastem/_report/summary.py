@@ -112,6 +112,9 @@ def _estimates(view: View, shown: Array) -> Iterator[Row]:
     for j in telling_rates(view, _COLUMNS) if view.poisson else ():
         rates = np.asarray(view.model.rates_)[shown, j]
         yield [label(view.name(view.poisson[j])), "rate", *map(number, rates)]
+    for name, _, labels, values in view.estimates(_COLUMNS):
+        for text, row in zip(labels, values[shown].T):
+            yield [label(name), label(text, 32), *map(number, row)]
 
 
 def _gaussian_rows(view: View, shown: Array) -> Iterator[Row]:

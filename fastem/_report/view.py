@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,36 @@ class View:
         self.model, self.weights = model, np.asarray(model.weights_, float)
         self.k = len(self.weights)
         columns = getattr(model, "columns_", None) or _one_kind(model)
+        self.listed = getattr(model, "group_params_", {})
+        """The groups of `families=`, which have no attributes of their own."""
         self.gaussian, self.categorical, self.poisson, self.counts = (
-            columns.get(kind, ()) for kind in ("gaussian", "categorical", "poisson", "counts")
+            () if kind in self.listed else columns.get(kind, ())
+            for kind in ("gaussian", "categorical", "poisson", "counts")
         )
-        self.n_columns = sum(map(len, columns.values()))
+        self.n_columns = len({feature for own in columns.values() for feature in own})
         self.names: Sequence[str] | None = getattr(model, "feature_names_in_", None)
 
     def name(self, feature: int) -> str:
         return f"column {feature}" if self.names is None else self.names[feature]
+
+    def estimates(self, most: int) -> Iterator[tuple[str, str, list[str], Array]]:
+        """For each parameter of a `listed` group: their two names, and the labels and the
+        (components, values) of up to `most` of its values."""
+        if not self.listed:
+            return
+        restored = self.model._restored()
+        groups = zip(self.model.columns_.items(), restored.model.groups, restored.params.parts)
+        for (name, own), group, params in groups:
+            found = (
+                group.estimates(params, list(map(self.name, own))) if name in self.listed else {}
+            )
+            for key, (labels, values) in found.items():
+                values = np.broadcast_to(values, (self.k, len(labels)))
+                shown = largest(self.spread(values), most)
+                texts = [
+                    " ".join(str(part) for part in labels[i] if part is not None) for i in shown
+                ]
+                yield name, key, texts, values[:, shown]
 
     @property
     def means(self) -> Array:

@@ -1,9 +1,8 @@
-"""Arrow columns as numbers and categories. Imported only when there is Arrow data."""
+"""Arrow columns as numbers and dictionaries. Imported only when there is Arrow data."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastem._kernels.text import LONGEST_CELL, factorise
-from fastem._sources import levels
-from fastem._sources.blocks import Block, Columns
-from fastem._sources.cells import NOT_A_NUMBER, BadCell, BadRow, not_numeric
-from fastem._sources.table import Coded
+from fastem._sources.cells import NOT_A_NUMBER, BadCell, not_numeric
 from fastem._types import Array
-
-OBJECTS = pa.struct({"object": pa.bool_()})
-"""Stands in a schema for Polars objects, which Arrow cannot hold."""
 
 
 def is_numeric(kind: Any) -> bool:
@@ -70,23 +63,6 @@ def try_cast(column: Any, kind: Any) -> Any:
         return None
 
 
-def encode(column: Any) -> Coded:
-    """Encode one column as categories."""
-    column = whole(column)
-    kind = column.type
-    if pa.types.is_nested(kind) or pa.types.is_null(kind) or isinstance(kind, pa.BaseExtensionType):
-        return levels.encode(np.fromiter(column.to_pylist(), object, len(column)))
-    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not column.null_count):
-        return levels.encode(column.to_numpy(zero_copy_only=False))
-    if not pa.types.is_dictionary(kind):
-        column = as_dictionary(column)
-    indices = column.indices
-    if indices.null_count or pa.types.is_unsigned_integer(indices.type):
-        indices = indices.cast(pa.int32()).fill_null(-1)
-    values = np.fromiter(column.dictionary.to_pylist(), object, len(column.dictionary))
-    return levels.recode(indices.to_numpy(), values, column.type.ordered)
-
-
 def as_dictionary(column: Any) -> Any:
     if is_text(column.type) and len(column):
         _, offsets, text = column.buffers()
@@ -107,56 +83,6 @@ def as_text_dictionary(objects: Array) -> Any:
     with contextlib.suppress(pa.ArrowException, UnicodeError):
         return as_dictionary(whole(pa.array(objects, pa.string(), from_pandas=True)))
     return None
-
-
-def batch_block(batch: Any, schema: Any) -> Block:
-    """A table or record batch that holds some of the columns of `schema`."""
-
-    def column(c: int) -> Any:
-        _check_type(field := schema.field(c))
-        return batch[field.name]
-
-    return Columns(
-        column,
-        batch.num_rows,
-        schema.names,
-        lambda c: batch[schema.field(c).name],
-        _list_columns(schema),
-    )
-
-
-def head_block(schema: Any, batches: Callable[[str], Iterable[Any]]) -> Block:
-    """No rows but, for a column of lists, the first of its `batches`, which shows their length."""
-
-    def column(c: int) -> Any:
-        field = schema.field(c)
-        if c in lists and not hasattr(getattr(field.type, "storage_type", field.type), "list_size"):
-            for batch in filter(lambda b: b[field.name].null_count < len(b), batches(field.name)):
-                return batch[field.name].drop_null()[:1]
-        return pa.nulls(0, field.type)
-
-    lists = _list_columns(schema)
-    return Columns(column, 0, schema.names, None, lists)
-
-
-def _list_columns(schema: Any) -> list[int]:
-    kinds = (getattr(kind, "storage_type", kind) for kind in schema.types)
-    return [c for c, kind in enumerate(kinds) if hasattr(kind, "value_field")]
-
-
-def _check_type(field: Any) -> None:
-    """Unless pandas happens to be loaded, its periods would pass for whole numbers."""
-    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-    name = getattr(field.type, "extension_name", stored)
-    if name.startswith("pandas.") or field.type == OBJECTS:
-        kind = name or "Object"
-        raise BadRow(0, f"its type, {kind}, has no meaning in Arrow. Convert the column to text.")
-
-
-def index_columns(schema: Any) -> frozenset[int]:
-    """Those in which pandas stored its index."""
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    return frozenset(c for c, name in enumerate(schema.names) if name in stored)
 
 
 def to_table(columns: list[Any], names: list[str]) -> Any:

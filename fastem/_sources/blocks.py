@@ -11,7 +11,7 @@ import numpy as np
 
 from fastem._sources import cells, levels
 from fastem._sources.budget import Recycler
-from fastem._sources.table import Categories
+from fastem._sources.source import Categories
 from fastem._types import Array
 
 _STRIP = 4000  # rows whose cache lines all stay resident while columns are interleaved
@@ -84,7 +84,7 @@ class Block(ABC):
         for column, values in zip(columns, parts):
             with cells.in_column(column):
                 coded.append(
-                    (levels if isinstance(values, np.ndarray) else _arrow()).encode(values)
+                    (levels if isinstance(values, np.ndarray) else _arrow_levels()).encode(values)
                 )
         return Categories.of(coded)
 
@@ -246,3 +246,9 @@ def _arrow() -> Any:
     from fastem._sources import arrow
 
     return arrow
+
+
+def _arrow_levels() -> Any:
+    from fastem._sources import arrow_levels
+
+    return arrow_levels

@@ -23,11 +23,11 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 class Budget:
-    """A limit on working memory, shared by the chunks in flight and by shelves."""
+    """A limit on working memory, shared by the chunks in flight and by caches."""
 
     def __init__(self, memory_limit: str | int | None = None, n_threads: int = 1) -> None:
         self._limit = None if memory_limit is None else _parse(memory_limit)
-        self.shelves: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.caches: weakref.WeakSet[Any] = weakref.WeakSet()
         self.chunk_bytes = (
             _LARGEST_CHUNK if self._limit is None else min(_LARGEST_CHUNK, self._limit // 16 or 1)
         )
@@ -48,8 +48,8 @@ class Budget:
         return (self._limit is None and size <= _LARGEST_CHUNK) or size <= self.bytes
 
     def has_room(self, size: int) -> bool:
-        """Whether the live shelves, with `size` more bytes, fit in their half of the budget."""
-        held = size + sum(shelf.resident for shelf in self.shelves)
+        """Whether the live caches, with `size` more bytes, fit in their half of the budget."""
+        held = size + sum(cache.resident for cache in self.caches)
         if self._limit is None and held <= _LARGEST_CHUNK // 2:
             return True  # small jobs never pay for asking the system
         return held <= self.bytes // 2

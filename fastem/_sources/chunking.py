@@ -18,7 +18,7 @@ from fastem._sources.blocks import Block, Sparse
 from fastem._sources.budget import Budget, Recycler
 from fastem._sources.concurrency import Workers
 from fastem._sources.masking import Missing
-from fastem._sources.table import Chunk, Request, Table
+from fastem._sources.source import Chunk, Request, Source
 from fastem._sources.text.options import CsvOptions
 from fastem._types import Array
 
@@ -28,7 +28,7 @@ _CODE_BYTES = 4  # to encode one categorical cell
 _CODED_ROWS = 1 << 16  # in a chunk with categories, so that hashing a column stays in the cache
 
 
-class BlockTable(Table):
+class BlockSource(Source):
     """A table that is a series of blocks."""
 
     n_rows: int | None = None  # if it is known without reading
@@ -164,7 +164,7 @@ class _Piece(NamedTuple):
 class _Reading:
     """One pass over a table: what must hold from each chunk to the next."""
 
-    def __init__(self, table: BlockTable, request: Request) -> None:
+    def __init__(self, table: BlockSource, request: Request) -> None:
         self._table, self._request = table, request
         self._spare = Recycler()
         self._dtype: Any = None
@@ -264,7 +264,7 @@ class _Reading:
 
 def _one_per_row(values: Any, argument: str) -> Array:
     if hasattr(values, "to_delayed"):
-        from fastem._sources.distributed import check_order_is_fixed
+        from fastem._sources.shuffles import check_order_is_fixed
 
         check_order_is_fixed(values, argument)
     array = np.asanyarray(values)

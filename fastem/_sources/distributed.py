@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import dask
 import dask.array as da
 import numpy as np
-from dask.utils import key_split
 
 from fastem._sources.budget import Budget
-from fastem._sources.memory import MemoryTable, to_block
+from fastem._sources.memory import MemorySource, to_block
+from fastem._sources.shuffles import out_of_step, parts_of, shuffles
+from fastem._sources.source import Chunk, Request, Source
 from fastem._sources.stream import Stream
-from fastem._sources.table import Chunk, Request, Table
 from fastem._types import Array
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class DaskStream(Stream[T]):
         items = self._items
         return DaskStream(self._parts, lambda part: change(items(part)), self.budget, self._sizes)
 
-    def kept(self) -> Stream[T]:
+    def cached(self) -> Stream[T]:
         """A cluster's workers spill to disk, and remake what a dead one held. Other schedulers
         would hold everything in this process, so with them each pass computes the partitions
         anew."""
@@ -116,12 +116,12 @@ def _read(request: Request, elements: Mapping[int, range], part: Sequence[Any]) 
     rows, weights, labels = part
     if not rows.shape[0]:
         return iter(())
-    table = MemoryTable(to_block(rows))
+    table = MemorySource(to_block(rows))
     table.elements = elements  # so that every partition's vectors must be as long as the first's
     return table.read(request._replace(weights=weights, labels=labels), Budget())
 
 
-class DaskTable(Table):
+class DaskSource(Source):
     local = False
 
     def __init__(self, collection: Any) -> None:
@@ -132,9 +132,10 @@ class DaskTable(Table):
             example = collection._meta_nonempty
             if to_block(example).list_columns:  # only real rows show how long the vectors are
                 example = next(
-                    filter(len, (_compute(part.head(1))[0] for part in _parts(collection))), example
+                    filter(len, (_compute(part.head(1))[0] for part in parts_of(collection))),
+                    example,
                 )
-        self._collection, self._example = collection, MemoryTable(to_block(example))
+        self._collection, self._example = collection, MemorySource(to_block(example))
         self.names, self.n_columns = self._example.names, self._example.n_columns
         self.elements = self._example.elements
 
@@ -159,46 +160,22 @@ class DaskTable(Table):
         for argument, values in given.items():
             if _cut_alike(rows, values):
                 rows, given[argument] = _joined(rows, values, argument), len(rows.columns)
-        parts = _parts(rows)
+        parts = parts_of(rows)
         extras = [_aligned(parts, values, argument) for argument, values in given.items()]
         sizes = rows.chunks[0] if isinstance(rows, da.Array) else [np.nan] * len(parts)
         read = partial(_read, request._replace(weights=None, labels=None), self.elements)
         return DaskStream([list(group) for group in zip(parts, *extras)], read, budget, sizes)
 
 
-def _parts(collection: Any) -> list[Any]:
-    parts = collection.to_delayed()
-    return list(parts.ravel() if isinstance(collection, da.Array) else parts)
-
-
 def _lengths(parts: list[Any]) -> tuple[int, ...]:
     return _compute(*(part.shape[0] for part in parts))
-
-
-def _shuffles(parts: list[Any]) -> set[str]:
-    """Those behind these partitions that leave rows in another order each time that they run."""
-    return {str(key) for key in parts[0].__dask_graph__() if key_split(key) == "barrier"}
-
-
-def _out_of_step(argument: str) -> ValueError:
-    return ValueError(
-        f"{argument} cannot be matched to the rows, because a Dask shuffle orders them differently "
-        "each time that it runs. Make it a column of the data frame and pass the column's name, "
-        "or call persist() on the frame before taking anything from it."
-    )
-
-
-def check_order_is_fixed(values: Any, argument: str) -> None:
-    """For a Dask collection that goes with rows from elsewhere."""
-    if _shuffles(_parts(values)):
-        raise _out_of_step(argument)
 
 
 def _cut_alike(rows: Any, values: Any) -> bool:
     """Whether these are a Dask frame and series whose partitions have the same lengths."""
     if not (hasattr(rows, "to_dask_array") and hasattr(values, "to_dask_array")):
         return False
-    return values.ndim == 1 and _lengths(_parts(rows)) == _lengths(_parts(values))
+    return values.ndim == 1 and _lengths(parts_of(rows)) == _lengths(parts_of(values))
 
 
 def _with_column(frame: Any, values: Any, name: str) -> Any:
@@ -212,8 +189,8 @@ def _joined(frame: Any, series: Any, argument: str) -> Any:
         name += "_"
     meta = _with_column(frame._meta, series._meta, name)
     joined = frame.map_partitions(_with_column, series, name, meta=meta, align_dataframes=False)
-    if len({len(_shuffles(_parts(each))) for each in (frame, series, joined)}) > 1:
-        raise _out_of_step(argument)
+    if len({len(shuffles(parts_of(each))) for each in (frame, series, joined)}) > 1:
+        raise out_of_step(argument)
     return joined
 
 
@@ -233,13 +210,13 @@ def _aligned(parts: list[Any], values: Any, argument: str) -> list[Any]:
             f"{argument} has shape {values.shape}, but there are {sum(lengths):,} rows. "
             "Give one value per row."
         )
-    aligned = _parts(values.rechunk((lengths,)))
-    if _shuffles(aligned) != _shuffles(parts):
-        raise _out_of_step(argument)
+    aligned = parts_of(values.rechunk((lengths,)))
+    if shuffles(aligned) != shuffles(parts):
+        raise out_of_step(argument)
     return aligned
 
 
 @dataclass
 class _Place:
     names: tuple[str, ...] | None
-    place = MemoryTable.place
+    place = MemorySource.place

@@ -14,12 +14,12 @@ import numpy as np
 from fastem._sources.blocks import Block, Columns
 from fastem._sources.budget import Budget
 from fastem._sources.cells import NOT_A_NUMBER, BadCell
-from fastem._sources.chunking import BlockTable, check_names, check_shape
+from fastem._sources.chunking import BlockSource, check_names, check_shape
 from fastem._sources.concurrency import Workers, prefetch
 from fastem._sources.formats import File, IpcFile, NpyFile
 from fastem._sources.output import PathLike
 from fastem._sources.paths import Listing, partition_keys
-from fastem._sources.table import Chunk, Request, find_names, listed
+from fastem._sources.source import Chunk, Request, find_names, listed
 from fastem._sources.text.options import CsvOptions
 
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -81,7 +81,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class FileTable(BlockTable):
+class FileSource(BlockSource):
     """Files end to end, with their columns matched by name. Partition keys come after those."""
 
     def __init__(

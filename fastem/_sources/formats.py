@@ -12,11 +12,11 @@ import numpy as np
 
 from fastem._sources.blocks import Block
 from fastem._sources.budget import Budget, Recycler
+from fastem._sources.cache import SpillError, fill
 from fastem._sources.chunking import rows_per_chunk
 from fastem._sources.concurrency import Workers
 from fastem._sources.memory import check_matrix, to_block
-from fastem._sources.shelf import SpillError, fill
-from fastem._sources.table import Request
+from fastem._sources.source import Request
 from fastem._sources.vectors import width_of
 
 
@@ -92,7 +92,7 @@ class ArrowFile(File):
     form: str
 
     def __init__(self, path: Path) -> None:
-        from fastem._sources.arrow import head_block, index_columns
+        from fastem._sources.arrow_blocks import head_block, index_columns
 
         self.path = path
         with self._explained():
@@ -112,7 +112,7 @@ class ArrowFile(File):
             yield from self._batches(Request(), [name], 256, Budget())
 
     def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
-        from fastem._sources.arrow import batch_block
+        from fastem._sources.arrow_blocks import batch_block
 
         columns, lists = request.columns() or [0], set(self.head.list_columns)
         width = sum(max(1, width_of(self.head.column(c))) if c in lists else 1 for c in columns)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastem._sources.cells import COMPLEX, BadCell, is_missing
-from fastem._sources.table import Categories, Coded
+from fastem._sources.source import Categories, Coded
 from fastem._types import Array
 
 _NARROW = 127  # a range of integers up to this wide serves as levels, used or not

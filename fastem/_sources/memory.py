@@ -12,13 +12,13 @@ import numpy as np
 
 from fastem._sources.blocks import Block, Columns, Matrix, Sparse, names_of
 from fastem._sources.budget import Budget
-from fastem._sources.chunking import BlockTable, check_names, check_shape
+from fastem._sources.chunking import BlockSource, check_names, check_shape
 from fastem._sources.concurrency import Workers
-from fastem._sources.table import Chunk, Request, find_names, listed
+from fastem._sources.source import Chunk, Request, find_names, listed
 from fastem._types import Array, Data
 
 
-class MemoryTable(BlockTable):
+class MemorySource(BlockSource):
     """One array or data frame."""
 
     in_memory = True
@@ -50,7 +50,7 @@ class MemoryTable(BlockTable):
         return self._chunks(request, budget, sys.maxsize)  # one view of all the rows
 
 
-class ChunkedTable(BlockTable):
+class ChunkedSource(BlockSource):
     """The chunks that a function yields. The first call is shared by opening and reading."""
 
     reuses_buffers = True
@@ -124,7 +124,7 @@ def to_block(data: Data, stable: bool = True) -> Block:
     if is_a(data, "polars", "DataFrame"):
         return _from_polars(data)
     if is_a(data, "pyarrow", "Table") or is_a(data, "pyarrow", "RecordBatch"):
-        from fastem._sources.arrow import batch_block
+        from fastem._sources.arrow_blocks import batch_block
 
         return batch_block(data, data.schema)
     if hasattr(data, "tocsr"):

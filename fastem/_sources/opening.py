@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fastem._sources.chunking import BlockTable
-from fastem._sources.files import FileTable
-from fastem._sources.memory import ONE_SHOT, ChunkedTable, MemoryTable, is_a, is_frame, to_block
+from fastem._sources.chunking import BlockSource
+from fastem._sources.files import FileSource
+from fastem._sources.memory import ONE_SHOT, ChunkedSource, MemorySource, is_a, is_frame, to_block
 from fastem._sources.paths import Listing, list_files
-from fastem._sources.table import Table
+from fastem._sources.source import Source
 from fastem._sources.text.options import CsvOptions
 from fastem._types import Data
 
@@ -114,26 +114,28 @@ def _several(values: Any) -> tuple[Any, ...]:
     return (values,) if isinstance(values, str | os.PathLike | Real) else tuple(values)
 
 
-def open_table(data: Data, *, once: bool = False, expected: Collection[str] | None = None) -> Table:
+def open_source(
+    data: Data, *, once: bool = False, expected: Collection[str] | None = None
+) -> Source:
     """Open any kind of data. With `once`, it will be read only once, so an iterator will do.
 
     A text file's first row is its header if it holds the `expected` names.
     """
     if isinstance(data := _unwrapped(data), np.ndarray):
-        return MemoryTable(to_block(data))
-    if isinstance(data, Table):
+        return MemorySource(to_block(data))
+    if isinstance(data, Source):
         return data
     if _is_dask(data):
-        from fastem._sources.distributed import DaskTable
+        from fastem._sources.distributed import DaskSource
 
-        return DaskTable(data)
+        return DaskSource(data)
     if _is_path(data) or (isinstance(data, list | tuple) and data and all(map(_is_path, data))):
         data = scan(data)
     if not isinstance(data, Scan):
         return _open_rows(data, once)
     if isinstance(data.source, Listing):
         names = [c for c in data.columns or () if isinstance(c, str) and not c.isdecimal()]
-        table: BlockTable = FileTable(
+        table: BlockSource = FileSource(
             data.source, data.options, data.columns, names or expected or ()
         )
     else:
@@ -142,16 +144,16 @@ def open_table(data: Data, *, once: bool = False, expected: Collection[str] | No
     return table
 
 
-def _open_rows(data: Data, once: bool) -> BlockTable:
+def _open_rows(data: Data, once: bool) -> BlockSource:
     if _is_query(data):
-        from fastem._sources.queries import QueryTable
+        from fastem._sources.queries import QuerySource
 
-        return QueryTable(data)
+        return QuerySource(data)
     if isinstance(data, Iterator):
         if not once:
             raise ValueError(ONE_SHOT)
-        return ChunkedTable(lambda: data, once=True)
-    return ChunkedTable(data) if callable(data) else MemoryTable(to_block(data))
+        return ChunkedSource(lambda: data, once=True)
+    return ChunkedSource(data) if callable(data) else MemorySource(to_block(data))
 
 
 def _is_path(data: Data) -> bool:

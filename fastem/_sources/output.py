@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from fastem._sources.shelf import SpillError
+from fastem._sources.cache import SpillError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}

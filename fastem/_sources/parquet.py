@@ -11,9 +11,9 @@ from pyarrow import parquet
 
 from fastem._sources.arrow import is_text
 from fastem._sources.budget import Budget
+from fastem._sources.cache import Spill
 from fastem._sources.formats import ArrowFile
-from fastem._sources.shelf import Spill
-from fastem._sources.table import Request
+from fastem._sources.source import Request
 
 _PAGES = 3  # that an open column holds: its dictionary, and its data as stored and as decoded
 _PAGE_BYTES = 1 << 20  # as most writers cut them

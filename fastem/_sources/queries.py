@@ -9,14 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastem._sources.arrow import batch_block, head_block, index_columns
+from fastem._sources.arrow_blocks import batch_block, head_block, index_columns
 from fastem._sources.blocks import Block
 from fastem._sources.budget import Budget
-from fastem._sources.chunking import BlockTable, check_names, rows_per_chunk
+from fastem._sources.cache import Cache
+from fastem._sources.chunking import BlockSource, check_names, rows_per_chunk
 from fastem._sources.concurrency import Workers
 from fastem._sources.memory import is_a
-from fastem._sources.shelf import Shelf
-from fastem._sources.table import Request
+from fastem._sources.source import Request
 from fastem._types import Data
 
 _Batches = Callable[[list[str], int], Iterable[Any]]  # from columns and a number of rows
@@ -39,7 +39,7 @@ def _of_lazy_frame(frame: Any) -> tuple[Any, _Batches]:
         return (part.to_arrow() for part in chosen.collect_batches(chunk_size=rows))
 
     types = frame.collect_schema()
-    # See `arrow.OBJECTS`.
+    # See `arrow_blocks.OBJECTS`.
     readable = {
         n: polars.Struct({"object": polars.Boolean}) if t == polars.Object else t
         for n, t in types.items()
@@ -61,7 +61,7 @@ class _Stream:
         return (batch.select(columns) for batch in chain([self.first], self._rest))
 
 
-class QueryTable(BlockTable):
+class QuerySource(BlockSource):
     def __init__(self, source: Data) -> None:
         self._budget: Budget | None = None
         self._kept: Iterable[Any] | None = None
@@ -92,5 +92,5 @@ class QueryTable(BlockTable):
             columns, rows_per_chunk(budget.chunk_bytes, 16 * width)
         )
         if self._budget and self._kept is None:
-            batches = self._kept = Shelf(batches, self._budget)
+            batches = self._kept = Cache(batches, self._budget)
         return (batch_block(batch, self._schema) for batch in batches)

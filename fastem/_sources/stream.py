@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastem._sources.budget import Budget
-from fastem._sources.shelf import Shelf
-from fastem._sources.table import Chunk, Request, Table
+from fastem._sources.cache import Cache
+from fastem._sources.source import Chunk, Request, Source
 from fastem._types import Array
 
 T = TypeVar("T")
@@ -27,10 +27,10 @@ class Stream(Generic[T]):
     def transform(self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
         return Stream(lambda: change(self.read()), self.budget)
 
-    def kept(self) -> Stream[T]:
+    def cached(self) -> Stream[T]:
         """The same items, made only once."""
-        shelf = Shelf(self.read(), self.budget)
-        return Stream(lambda: shelf, self.budget)
+        cache = Cache(self.read(), self.budget)
+        return Stream(lambda: cache, self.budget)
 
     def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
         """Run `job(items, partition)` on each partition, and merge the results in order."""
@@ -49,7 +49,7 @@ class Stream(Generic[T]):
         return iter(self.read())
 
 
-def stream_of(table: Table, request: Request, budget: Budget) -> Stream[Chunk]:
+def stream_of(table: Source, request: Request, budget: Budget) -> Stream[Chunk]:
     if partitions := getattr(table, "partitions", None):
         return partitions(request, budget)
     return Stream(lambda: table.read(request, budget), budget)

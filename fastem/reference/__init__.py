@@ -5,18 +5,20 @@ row's weight times its posterior probability of each component. Start reading at
 """
 
 from .categorical import Categorical
-from .counts import Multinomial, Poisson
+from .counts import Binomial, Multinomial, NegativeBinomial, Poisson
 from .em import Mixture, e_step, log_sum_exp, m_step, run_em
 from .gaussian import Gaussian
 from .mixed import Mixed
 from .single import categorical_estimates, gaussian_estimates
 
 __all__ = [
+    "Binomial",
     "Categorical",
     "Gaussian",
     "Mixed",
     "Mixture",
     "Multinomial",
+    "NegativeBinomial",
     "Poisson",
     "categorical_estimates",
     "e_step",

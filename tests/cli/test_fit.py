@@ -15,7 +15,10 @@ def test_every_argument_of_the_estimators_and_of_scan_is_an_option():
     flags = {name for parameter in fit.params for name in parameter.opts}
     takers = fastem.GaussianMixture, fastem.CategoricalMixture, fastem.MultinomialMixture
     for taker in (*takers, fastem.Mixture, fastem.scan):
-        assert {flag(name) for name in inspect.signature(taker).parameters} - flags <= {"--paths"}
+        assert {flag(name) for name in inspect.signature(taker).parameters} - flags <= {
+            "--paths",
+            "--families",
+        }
 
 
 def test_the_fit_is_the_librarys(run):

@@ -6,8 +6,8 @@ import pytest
 
 import fastem
 from fastem import CategoricalMixture, GaussianMixture
-from fastem._families.model import Model
-from fastem._fitting.em import Run
+from fastem._engine.model import Model
+from fastem._fitting.optimisers import Optimiser
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 2)) @ [[1, 0.8], [0, 0.6]] + 6 * RNG.integers(3, size=(3000, 1)) * [
@@ -103,17 +103,17 @@ def test_a_loser_goes_on_if_its_leader_collapses(monkeypatch):
     choices = {"n_components": 5, "covariance_type": ["diag", "tied"]}
     alone = fastem.select(model, rows, "icl", **choices).table_
     best = next(row["log_likelihood"] for row in alone if row["covariance_type"] == "diag")
-    advance, stopped = Run.advance, []
+    advance, stopped = Optimiser.step, []
 
-    def noting(run):
-        advance(run)
-        if run.done and run.model.families[0].structure.diagonal:
+    def noting(run, evaluation):
+        advance(run, evaluation)
+        if run.done and run.model.groups[0].structure.diagonal:
             stopped.append(run.objective.max() * len(rows))
 
     def collapsed(model, params, n_rows):
-        return np.full(params.weights.shape, model.families[0].structure.pooled and bool(stopped))
+        return np.full(params.weights.shape, model.groups[0].structure.pooled and bool(stopped))
 
-    monkeypatch.setattr(Run, "advance", noting)
+    monkeypatch.setattr(Optimiser, "step", noting)
     monkeypatch.setattr(Model, "collapsed", collapsed)
     chosen = fastem.select(model, rows, **choices).best_
     assert stopped[0] < best - 1

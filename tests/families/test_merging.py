@@ -1,5 +1,6 @@
 """The merge law: any split of the rows gives the whole, for every kind of statistic."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -7,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastem import CategoricalStats, GaussianStats, reference
-from fastem._fitting.expectation import statistics
-from fastem._fitting.rows import Meter
-from fastem._sources import open_table
+from fastem._engine.expectation import evaluate
+from fastem._fitting.preparation import find_levels, prepare, survey
+from fastem._sources import open_source
 from tests.support import FAMILIES, problem
 
 N = 300
@@ -24,11 +25,13 @@ def mixture_statistics(family, missing):
     estimator.warm_start = True
 
     def read(rows):
-        job = estimator._job(open_table(case.X), WEIGHTS * np.isin(np.arange(N), rows), None, True)
-        model, data = estimator._prepare(
-            job, estimator._survey(job, "frequency", Meter(), True), None
-        )
-        return model, statistics(data.rows, model, params)
+        weights = WEIGHTS * np.isin(np.arange(N), rows)
+        _, job, (model, *_) = estimator._order(open_source(case.X), weights, None, warm=True)
+        found = find_levels(job.data, job.data.chunks(model.groups), model.groups, job.meter)
+        surveyed = survey(job.data, *found, model.n_components, "frequency", job.meter)
+        data = prepare(surveyed, model.n_components, None)
+        model = replace(model, groups=data.groups)
+        return model, evaluate(data.rows, model, params).statistics()
 
     def values(piece):
         """After the M step, because a tied scatter matrix has meaning only once pooled."""

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fastem._families.family import Cost
-from fastem._fitting.passes import block_rows
+from fastem._engine.group import Cost
+from fastem._engine.passes import block_rows
 from tests.support import FAMILIES, problem
 
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 
 from fastem import select
-from fastem._fitting import checkpoint, handover
+from fastem._fitting import checkpoint
 from tests.fixtures import make_checkpoints as released
 from tests.support import ONE_OF_EACH, ROOT, bits, problem, start_python
 
@@ -53,12 +53,13 @@ def test_resuming_repeats_no_finished_pass(family, algorithm, tmp_path, interrup
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill -9"])
 def test_a_process_ended_by_a_signal(ending, tmp_path, after_passes):
     program = """
-        import pathlib, signal, sys, time
+        import numpy, pathlib, signal, sys, time
         from fastem._kernels.merging import SumTree
         from tests.support import problem
 
         def total(tree, total=SumTree.total):
-            if len(list(pathlib.Path(sys.argv[1]).glob("*/*.npz"))) >= 4:
+            saved = pathlib.Path(sys.argv[1]).glob("*/state.npz")
+            if any(numpy.load(path)["0/state.0"][2] == 4 for path in saved):  # its passes
                 print("ready", flush=True)
                 time.sleep(600)
             return total(tree)
@@ -142,8 +143,7 @@ def test_other_files_in_the_folder_survive(tmp_path):
 @pytest.fixture
 def upgrade(monkeypatch):
     def install(identity):
-        for module in (checkpoint, handover):
-            monkeypatch.setattr(module, "CODE_IDENTITY", identity)
+        monkeypatch.setattr(checkpoint, "CODE_IDENTITY", identity)
 
     return install
 
@@ -186,9 +186,10 @@ def test_other_code_finishes_an_accelerated_selection(tmp_path, after_passes, up
     assert next(passes) < 3 * n // 4
 
 
+@pytest.mark.parametrize("version", range(1, checkpoint.VERSION + 1))
 @pytest.mark.parametrize("which", [0, 1], ids=["gaussian", "mixed"])
-def test_a_released_checkpoint_is_resumed(which, tmp_path, after_passes):
-    folder = shutil.copytree(ROOT / "tests/fixtures/checkpoint-1", tmp_path / "state")
+def test_a_released_checkpoint_is_resumed(which, version, tmp_path, after_passes):
+    folder = shutil.copytree(ROOT / f"tests/fixtures/checkpoint-{version}", tmp_path / "state")
     model, passes = released.estimators(folder)[which], after_passes(0, None)
     clone(model).set_params(checkpoint=None).fit(released.rows())
     n, passes = next(passes), after_passes(0, None)
@@ -197,7 +198,7 @@ def test_a_released_checkpoint_is_resumed(which, tmp_path, after_passes):
     assert len(history) == released.MAX_ITER
     assert np.diff(history).min() > 0
     assert next(passes) == n - released.DONE
-    assert len(list(folder.glob("*/*.progress"))) == 1  # the other model's
+    assert len(list(folder.glob("*/*"))) == 1  # the other model's
 
 
 @pytest.mark.parametrize("seeds", [(None, None), (0, 0), (0, 1)], ids=str)

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import fastem
-from fastem._fitting.em import Run
+from fastem._fitting.optimisers import Optimiser
 from tests.support import ONE_OF_EACH, assert_close, problem, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -109,7 +109,7 @@ def test_an_error_names_the_partition_and_the_cell(scheduler):
 
 def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
     case = problem("full", N)
-    local, advance, killed = case.stepped(5).fit(case.X), Run.advance, []
+    local, advance, killed = case.stepped(5).fit(case.X), Optimiser.step, []
 
     def kill_the_busiest_worker(*arguments):
         if not killed:
@@ -122,7 +122,7 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
 
     for nanny in client.cluster.workers.values():
         nanny.close_gracefully()  # the worker stays dead, so no restart races the teardown
-    monkeypatch.setattr(Run, "advance", kill_the_busiest_worker)
+    monkeypatch.setattr(Optimiser, "step", kill_the_busiest_worker)
     with dask.config.set(scheduler=client):
         assert_close(case.stepped(5).fit(partitioned(case.X)), local, 1e-9)
     assert killed

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from fastem import GaussianMixture
-from fastem._fitting.em import Run
+from fastem._fitting.optimisers import Optimiser
 from fastem._kernels.runtime.threads import usable_cores
 from tests.host import busy_host
 from tests.support import bits, problem, run_python
@@ -114,9 +114,11 @@ def test_bits_do_not_depend_on_the_threads_of_blas(kind):
 
 
 def test_floating_point_flags_are_no_reason_to_refuse(monkeypatch):
-    case, advance = problem("full"), Run.advance
+    case, advance = problem("full"), Optimiser.step
     expected = case.stepped(3).fit(case.X)
-    monkeypatch.setattr(Run, "advance", lambda run: (np.zeros(1) / 0, advance(run)))
+    monkeypatch.setattr(
+        Optimiser, "step", lambda run, evaluation: (np.zeros(1) / 0, advance(run, evaluation))
+    )
     assert bits(case.stepped(3).fit(case.X)) == bits(expected)
 
 

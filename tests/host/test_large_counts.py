@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastem
 from fastem import CategoricalMixture, CategoricalStats, GaussianMixture, GaussianStats
-from fastem._fitting.weighing import Weighing
+from fastem._engine.weighing import Weighing
 
 ROWS = np.array([[0.0], [0.0], [0.0], [4.0]])
 
@@ -54,7 +54,8 @@ def test_a_real_stream(tmp_path):
 
 
 def test_a_vast_vocabulary_is_searched_by_its_commonest_words_and_fitted_whole(monkeypatch):
-    from fastem._families import counts, tabular
+    from fastem.families import multinomial as counts
+    from fastem.families.tables import family as tabular
 
     rng, n = np.random.default_rng(0), 3000
     topics = rng.integers(4, size=n)

@@ -172,7 +172,7 @@ def test_sparse_products_equal_dense_ones(method, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr("fastem._inference.accumulation._sum_dense")
         errors = model.standard_errors(X, method, w)
-    monkeypatch.setattr("fastem._inference.sparse_scores._DENSITY", 0)
+    monkeypatch.setattr("fastem._inference.sparse._DENSITY", 0)
     assert_same(errors, model.standard_errors(X, method, w))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastem._fitting.em import FLOAT32_RESOLUTION
+from fastem._fitting.optimisers import FLOAT32_RESOLUTION
 from fastem._kernels.gaussian.plan import PooledPlan
 from tests.kernels.test_passes import check_pass
 from tests.support import problem

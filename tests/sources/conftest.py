@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fastem._sources import Budget, Request, open_table
+from fastem._sources import Budget, Request, open_source
 
 
 def _read(data, chunk_bytes=1 << 20, **fields):
     """Read a whole table; with no fields, its default columns as numbers."""
-    table = open_table(data)
+    table = open_source(data)
     request = Request(**fields) if fields else Request(numbers=table.default_columns())
     chunks = list(table.read(request, Budget(16 * chunk_bytes, 2)))
     sizes = [chunk.size for chunk in chunks]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal, assert_array_max_ulp
 
-from fastem._sources import open_table, scan
+from fastem._sources import open_source, scan
 
 ROWS = "1.5,2000\n-2.25,\n3,4500\n"
 CLEAN = "a,b\n" + ROWS
@@ -107,7 +107,7 @@ def test_totals_under_a_column_that_is_not_read(read, saved, label):
 @pytest.mark.parametrize("field", ["numbers", "categories"])
 def test_one_stray_word(read, saved, before, field):
     data = saved("a,km\n" + "1,2\n" * before + "1,n.a\n" + "1,3\n" * 5)
-    assert open_table(data).numeric(1)
+    assert open_source(data).numeric(1)
     with pytest.raises(ValueError, match=f'x.csv, row {before + 1:,}, column "km": "n.a" is not'):
         read(data, 1 << 14, **{field: [1]})
 
@@ -161,7 +161,7 @@ def test_real_files_match_pandas(read, shared):
     assert paths
     for path in paths:
         expected = pd.read_csv(path).select_dtypes("number")
-        table = open_table(path)
+        table = open_source(path)
         numeric = [c for c in table.default_columns() if table.numeric(c)]
         assert [table.names[c] for c in numeric] == list(expected)
         assert_array_max_ulp(read(table, numbers=numeric).numbers, expected.to_numpy(float))

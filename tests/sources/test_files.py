@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastem._sources import Budget, Request, open_table, scan
+from fastem._sources import Budget, Request, open_source, scan
 
 X = np.random.default_rng(0).normal(size=(3000, 3))
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -52,7 +52,7 @@ def test_a_truncated_file_is_an_error(read, tmp_path, name):
 def test_a_changed_file_is_an_error(tmp_path, name, chunks_before):
     path = tmp_path / name
     WRITERS[name](FRAME, path)
-    chunks = open_table(path).read(Request(numbers=[1]), Budget(1 << 16))
+    chunks = open_source(path).read(Request(numbers=[1]), Budget(1 << 16))
     for _ in range(chunks_before):
         next(chunks)
     WRITERS[name](FRAME[:2000], path)
@@ -87,8 +87,8 @@ def test_disagreeing_files(read, tmp_path):
 def test_columns_left_out_can_still_be_found(tmp_path):
     path = tmp_path / "x.parquet"
     FRAME.set_axis(np.arange(3000) ** 2).to_parquet(path)
-    assert list(open_table(path).default_columns()) == [0, 1, 2]
-    table = open_table(scan(path, ["c", "a"]))
+    assert list(open_source(path).default_columns()) == [0, 1, 2]
+    table = open_source(scan(path, ["c", "a"]))
     assert (list(table.default_columns()), table.position("b")) == ([2, 0], 1)
     assert table.paths == (path,)
 
@@ -104,12 +104,12 @@ def test_bad_paths(tmp_path):
         ("x.csv", ValueError, "empty"),
     ]:
         with pytest.raises(error, match=message):
-            open_table(tmp_path / name)
+            open_source(tmp_path / name)
 
 
 def test_flights_match_pandas(read, shared):
     path = shared / "large" / "flights.parquet"
-    frame, position = pd.read_parquet(path), open_table(path).position
+    frame, position = pd.read_parquet(path), open_source(path).position
     got = read(path, numbers=[position("arr_delay")], categories=[position("tailnum")])
     assert_array_equal(got.numbers[:, 0], frame["arr_delay"])
     assert got.categories[0] == frame["tailnum"].to_numpy(object, na_value=None).tolist()
@@ -119,5 +119,5 @@ def test_flights_match_pandas(read, shared):
 def test_a_day_is_the_same_level_in_every_format(read, tmp_path, name):
     frame = pd.DataFrame({"day": pd.to_datetime(["2020-01-02", None]), "n": [1, 2]})
     WRITERS[name](frame, tmp_path / name)
-    table = open_table(tmp_path / name)
+    table = open_source(tmp_path / name)
     assert read(table, categories=[table.position("day")]).categories == [["2020-01-02", None]]

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastem._sources import Budget, Request, open_table
+from fastem._sources import Budget, Request, open_source
 
 X = np.random.default_rng(0).integers(0, 9, (1000, 3)).astype(float)
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -110,7 +110,7 @@ def test_text_levels_in_frames(read):
     frames += [pl.DataFrame({"x": cells}, {"x": kind}) for kind in (pl.String, pl.Categorical)]
     for frame in frames:
         assert read(frame, categories=[0]).categories == [cells]
-        assert not open_table(frame).numeric(0)
+        assert not open_source(frame).numeric(0)
     assert read([[1.5, "a"], [2, np.nan]], categories=[0, 1]).categories == [[1.5, 2], ["a", None]]
 
 
@@ -182,7 +182,7 @@ def test_a_function_is_called_once_a_pass_and_may_reuse_its_buffer(read):
 
 
 def test_an_iterator_serves_once(read):
-    table = open_table(iter([X[:3], X[3:]]), once=True)
+    table = open_source(iter([X[:3], X[3:]]), once=True)
     assert_array_equal(read(table).numbers, X)
     with pytest.raises(ValueError, match="only once"):
         read(table)
@@ -193,13 +193,13 @@ def test_an_iterator_serves_once(read):
 
 
 def test_columns_are_found_by_name_or_number():
-    table = open_table(FRAME)
+    table = open_source(FRAME)
     assert [table.position(column) for column in ("B", 2, -1, np.int64(0))] == [1, 2, 2, 0]
     with pytest.raises(ValueError, match='Did you mean "b"'):
         table.position("bb")
     with pytest.raises(ValueError, match="0 to 2"):
         table.position(3)
-    assert open_table(FRAME.rename(columns={"a": 0})).names is None
+    assert open_source(FRAME.rename(columns={"a": 0})).names is None
 
 
 def test_numpy_input_imports_nothing_heavy():
@@ -207,8 +207,8 @@ def test_numpy_input_imports_nothing_heavy():
 import sys, types
 package = sys.modules["fastem"] = types.ModuleType("fastem")
 package.__path__ = [sys.argv[1]]
-from fastem._sources import Budget, Request, open_table
-list(open_table([[1, "a"]]).read(Request(numbers=[0], categories=[1]), Budget()))
+from fastem._sources import Budget, Request, open_source
+list(open_source([[1, "a"]]).read(Request(numbers=[0], categories=[1]), Budget()))
 print(*{"pandas", "pyarrow", "duckdb", "polars"} & set(sys.modules))
 """
     folder = sys.modules["fastem"].__path__[0]

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastem import GaussianMixture, Mixture, scan
-from fastem._sources import open_table
+from fastem._sources import open_source
 from tests.support import bits
 
 X = np.random.default_rng(0).normal(size=(600, 4)).astype("f4")
@@ -76,8 +76,8 @@ def folder(tmp_path):
 
 
 def test_a_folder_has_its_partition_keys_as_columns(read, folder):
-    assert open_table(folder).names == (*"abcd", "year", "city")
-    assert list(open_table(folder).default_columns()) == list(range(6))
+    assert open_source(folder).names == (*"abcd", "year", "city")
+    assert list(open_source(folder).default_columns()) == list(range(6))
     got = read(folder, numbers=[4, 0], categories=[5])
     expected = (
         pa.dataset.dataset(folder, partitioning="hive")

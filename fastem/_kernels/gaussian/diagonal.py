@@ -1,6 +1,6 @@
 """Tile steps for diagonal covariance matrices."""
 
-from fastem._kernels.runtime.jit import chore, leaf, step
+from fastem._kernels.runtime.jit import leaf, small_step, step
 from fastem._kernels.simd import add_totals, load, spread, store, width, zeros
 from fastem._kernels.target import REGISTERS
 from fastem._kernels.tile import WHITE_BITS, Tile
@@ -10,7 +10,7 @@ _PANEL = 4
 _WIDE = 8 if REGISTERS >= 32 else 4
 
 
-@chore
+@small_step
 def pack(means: Array, factors: Array, terms: Array, m: int, worker: int) -> None:
     """`terms` is (models, k, 3, d): rounded means, scales, and the scaled error of the rounding."""
     for k in range(means.shape[1]):

@@ -6,11 +6,8 @@ import numpy as np
 
 from fastem._kernels.runtime.jit import step
 from fastem._kernels.runtime.threads import Launch, workers_for
-from fastem._kernels.tile import frozen
+from fastem._kernels.tile import RUN, frozen
 from fastem._types import Array
-
-RUN = 256
-"""Neighbours are compared within runs of this many rows, so cut rows only at its multiples."""
 
 
 @step

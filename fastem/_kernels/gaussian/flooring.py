@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem._kernels.gaussian.linalg import factorise, inflation, precision
-from fastem._kernels.runtime.jit import chore, subroutine
+from fastem._kernels.runtime.jit import small_step, subroutine
 from fastem._types import Array
 
 
@@ -20,7 +20,7 @@ class Floors(NamedTuple):
     inflation: float  # the largest trace of an inverse correlation matrix that is surely safe
 
 
-@chore
+@small_step
 def floor_and_factorise(
     floors: Floors, covariances: Array, factors: Array, floored: Array, suspect: Array,
     scratch: Array, task: int, worker: int,
@@ -55,7 +55,7 @@ def _misfit(factor: Array, scatter: Array, work: Array) -> float:
     return misfit
 
 
-@chore
+@small_step
 def find_losses(
     floors: Array, new: Array, old: Array, old_covariances: Array, scatters: Array, losses: Array,
     scratch: Array, task: int, worker: int,

@@ -6,7 +6,7 @@ Columns are padded with zeros to a whole number of panels.
 import functools
 from typing import Any, NamedTuple
 
-from fastem._kernels.runtime.jit import chore, leaf, step
+from fastem._kernels.runtime.jit import leaf, small_step, step
 from fastem._kernels.simd import add_triangular, load, spread, store, sum_rows, width, zeros
 from fastem._kernels.target import REGISTERS, extent
 from fastem._kernels.tile import WHITE_BITS, Tile
@@ -43,7 +43,7 @@ def panels_shape(d: int) -> tuple[int, int]:
     return size * n * (n + 1) // 2, size
 
 
-@chore
+@small_step
 def pack(points: Array, factors: Array, centres: Array, panels: Array, m: int, worker: int) -> None:
     """Fill a `Whitener`'s centres and panels. One of `factors` may serve all the `points`."""
     d, size = points.shape[2], panels.shape[3]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem._kernels.runtime.jit import chore, kernel, leaf, subroutine
+from fastem._kernels.runtime.jit import kernel, leaf, small_step, subroutine
 from fastem._kernels.runtime.threads import Launch, workers_for
 from fastem._kernels.simd import load, spread, store, width, zeros
 from fastem._kernels.target import aligned_zeros, for_workers, lanes_of, round_up
@@ -120,7 +120,7 @@ def inflation(matrix: Array, factor: Array) -> float:
     return trace
 
 
-@chore
+@small_step
 def _factorise(matrices: Array, out: Array, scratch: Array, task: int, worker: int) -> None:
     factorise(matrices[0, task], out[0, task], scratch[worker])
 

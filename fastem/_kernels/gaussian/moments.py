@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from fastem._kernels.driver import COUNTS
-from fastem._kernels.runtime.jit import chore, leaf
+from fastem._kernels.runtime.jit import leaf, small_step
 from fastem._types import Array
 
 
-class Layout(NamedTuple):
+class MomentCells(NamedTuple):
     """Where a plan's steps leave their sums. The moments of component k are in the cells
     `starts[k] + cells`, with one row of first moments above the second."""
 
@@ -27,21 +27,21 @@ class Moments(NamedTuple):
 
 @leaf
 def _add_scatter(
-    out: Array, layout: Layout, sums: Array, k: int, offset: Array, count: float, scale: float
+    out: Array, cells: MomentCells, sums: Array, k: int, offset: Array, count: float, scale: float
 ) -> None:
     """Add component k's second moments about its mean, times `scale`."""
-    (height, d), second = out.shape, sums[layout.second_starts[k % len(layout.second_starts)] :]
-    summed, gaps = k < len(layout.second_starts), sums[layout.gaps + k * out.size :]
+    (height, d), second = out.shape, sums[cells.second_starts[k % len(cells.second_starts)] :]
+    summed, gaps = k < len(cells.second_starts), sums[cells.gaps + k * out.size :]
     for i in range(height):
         for j in range(d):
-            moment = second[layout.second_cells[i + 1, j]] if summed else 0.0
-            moment += gaps[i * d + j] if layout.gaps else 0.0
+            moment = second[cells.second_cells[i + 1, j]] if summed else 0.0
+            moment += gaps[i * d + j] if cells.gaps else 0.0
             out[i, j] += (moment - count * (offset[i if height > 1 else j] * offset[j])) / scale
 
 
-@chore
+@small_step
 def collect(
-    layout: Layout, all_sums: Array, means: Array, out: Moments, m: int, worker: int
+    cells: MomentCells, all_sums: Array, means: Array, out: Moments, m: int, worker: int
 ) -> None:
     """Fill `out`. An empty component stays at its `means`."""
     sums, (n_components, d) = all_sums[m], means.shape[1:]
@@ -51,18 +51,18 @@ def collect(
     for count in counts:
         weight += count
     for k in range(n_components):
-        point, first = layout.points[m, k % layout.points.shape[1]], sums[layout.first_starts[k] :]
+        point, first = cells.points[m, k % cells.points.shape[1]], sums[cells.first_starts[k] :]
         count, covariance = counts[k] if counts[k] > 0 else 1.0, covariances[k % len(covariances)]
         for j in range(d):
             centres[k, j] = point[j] if counts[k] > 0 else means[m, k, j]
-            shifts[k, j] = first[layout.first_cells[0, j]] / count
+            shifts[k, j] = first[cells.first_cells[0, j]] / count
         for i in range(len(covariance) if k < len(covariances) else 0):
             for j in range(d):
                 covariance[i, j] = 0.0
-        _add_scatter(covariance, layout, sums, k, shifts[k], counts[k], weight if tied else count)
+        _add_scatter(covariance, cells, sums, k, shifts[k], counts[k], weight if tied else count)
 
 
-@chore
+@small_step
 def check_cancellation(
     stats: Moments, floors: Array, cancellation: float, inexact: Array, m: int, worker: int
 ) -> None:

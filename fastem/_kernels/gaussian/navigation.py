@@ -8,7 +8,7 @@ import math
 from fastem._kernels.acceleration import BEYOND, IMAGE
 from fastem._kernels.gaussian.linalg import invert_cholesky, multiply, precision
 from fastem._kernels.gaussian.moments import Moments
-from fastem._kernels.runtime.jit import chore, leaf
+from fastem._kernels.runtime.jit import leaf, small_step
 from fastem._kernels.secants import GRADIENT, POSITION
 from fastem._types import Array
 
@@ -41,7 +41,7 @@ def _sandwich(factor: Array, image: Array, position: Array, work: Array) -> None
     multiply(work[1], work[0], work[2], d)
 
 
-@chore
+@small_step
 def locate(
     stats: Moments, shares: Array, factors: Array, spherical: bool, exact: bool,
     vectors: Array, at: int, scratch: Array, task: int, worker: int,
@@ -86,8 +86,8 @@ def _leaves_room(covariance: Array, change: Array, length: float, work: Array) -
     return not math.isnan(invert_cholesky(work, d))
 
 
-@chore
-def rein(
+@small_step
+def limit_step(
     covariances: Array, vectors: Array, at: int, allowed: Array, scratch: Array,
     task: int, worker: int,
 ) -> None:  # fmt: skip

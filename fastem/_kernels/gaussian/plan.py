@@ -12,10 +12,10 @@ import numpy as np
 
 from fastem._kernels.gaussian import diagonal, full, gaps, pooled, scatter, screening
 from fastem._kernels.gaussian.loading import load_columns
-from fastem._kernels.gaussian.moments import Layout
+from fastem._kernels.gaussian.moments import MomentCells
 from fastem._kernels.gaussian.scatter import ACROSS, DOWN
 from fastem._kernels.runtime.closure import Closure
-from fastem._kernels.runtime.jit import chore
+from fastem._kernels.runtime.jit import small_step
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.target import lanes_of, round_up
 from fastem._kernels.tile import WHITE_BITS, Steps, Workspace, frozen
@@ -25,7 +25,7 @@ _POOLED_REACH = {4: 300.0, 8: 1e4}  # log densities are off by about this many r
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
-@chore
+@small_step
 def _pack_common(
     means: Array, factors: Array, constants: Array, about: Array, m: int, worker: int
 ) -> None:
@@ -95,10 +95,10 @@ class CentredPlan:
             packer()
         return True
 
-    def layout(self, at: int) -> Layout:
+    def layout(self, at: int) -> MomentCells:
         starts = at + self._stride * np.arange(self._k)
         conditional = at + self._stride * self._k if self._gaps else 0
-        return Layout(self.about, starts, self._cells, starts, self._cells, conditional)
+        return MomentCells(self.about, starts, self._cells, starts, self._cells, conditional)
 
     def steps(
         self, numbers: Array, space: Workspace, at: int | None, completed: Array | None = None
@@ -202,10 +202,10 @@ class PooledPlan:
         near = self._reach[self._live].max() < self._limit
         return bool(near and (self._tied is None or self._tied.pack()))
 
-    def layout(self, at: int) -> Layout:
+    def layout(self, at: int) -> MomentCells:
         starts = at + self._starts
         second = self._tied.layout(starts[-1])[3:5] if self._tied else (starts[:-1], self._cells)
-        return Layout(self.about, starts[:-1], self._cells, *second, 0)
+        return MomentCells(self.about, starts[:-1], self._cells, *second, 0)
 
     def steps(self, numbers: Array, space: Workspace, at: int | None) -> Steps:
         numbers, x = frozen(numbers), space.scratch(self.about.shape[2] + 3)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastem._kernels.gaussian.scatter import ACROSS, DOWN
 from fastem._kernels.runtime.closure import call
-from fastem._kernels.runtime.jit import chore, leaf, step
+from fastem._kernels.runtime.jit import leaf, small_step, step
 from fastem._kernels.simd import accumulate, add_totals, flip, load, spread, store, width, zeros
 from fastem._kernels.target import REGISTERS, round_up
 from fastem._kernels.tile import BITS, GRAIN, Tile, borrowed
@@ -82,7 +82,7 @@ def _pack_linear(factor: Array, offset: Array, white: Array, terms: Array) -> tu
     return distance, loss + _set(terms, len(terms) - 1, -BITS / 2 * distance, 1.0)
 
 
-@chore
+@small_step
 def pack(
     means: Array, covariances: Array, factors: Array, pool: Pool, rounded: Array, reach: Array,
     constants: Array, scratch: Array, m: int, worker: int,

@@ -4,14 +4,14 @@ Each step sets `unfit[0]` if it is not. Matrices are (models, k or 1, rows, d).
 """
 
 from fastem._kernels.gaussian.linalg import factorise, inflation
-from fastem._kernels.runtime.jit import chore
+from fastem._kernels.runtime.jit import small_step
 from fastem._types import Array
 
 RANGE = 1e12
 _INFLATION = 1e4  # for an average column
 
 
-@chore
+@small_step
 def check_parameters(
     means: Array, covariances: Array, factors: Array, unfit: Array, m: int, worker: int
 ) -> None:
@@ -26,7 +26,7 @@ def check_parameters(
         unfit[0] = True
 
 
-@chore
+@small_step
 def check_statistics(
     covariances: Array, floors: Array, unfit: Array, scratch: tuple[Array, Array],
     task: int, worker: int,

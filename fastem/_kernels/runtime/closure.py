@@ -99,6 +99,18 @@ def _bind(frame: Array, bound: Any, like: Any) -> tuple[int, int]:
 
 
 @intrinsic
+def call_function(_: Any, address: Any, integers: Any) -> Any:
+    """Call the C function at `address`, which takes these integers and returns nothing."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
+        function_type = ir.FunctionType(ir.VoidType(), [_WORD] * len(integers))
+        function = _FunctionAt(builder, args[0], function_type)
+        builder.call(function, cgutils.unpack_tuple(builder, args[1]))
+
+    return types.none(types.int64, integers), codegen
+
+
+@intrinsic
 def fails(_: Any, address: Any, rest: Any) -> Any:
     """Call the closure at `address` with the tuple `rest`, and say whether it raised."""
 
@@ -113,7 +125,7 @@ def fails(_: Any, address: Any, rest: Any) -> Any:
 
 @intrinsic
 def call(_: Any, address: Any, rest: Any) -> Any:
-    """Like `fails`, but pass the failure on. Only a bounds check can raise in a step."""
+    """Like `fails`, but pass the failure on. Only a bounds check or a callback fails in a step."""
     signature, attempt = fails._defn(_, address, rest)
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:

@@ -53,7 +53,7 @@ kernel = _compiler(cached=True)
 step = _compiler(cached=True, no_cpython_wrapper=True)
 """Called through a `Closure`."""
 
-chore = _compiler(cached=True, no_cpython_wrapper=True, pipeline_class=_Small)
+small_step = _compiler(cached=True, no_cpython_wrapper=True, pipeline_class=_Small)
 """A step that reads parameters and not rows, so that its loops are short."""
 
 leaf = _compiler(cached=False, no_cpython_wrapper=True, pipeline_class=_Small, forceinline=True)

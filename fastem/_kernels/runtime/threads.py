@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import joblib
@@ -74,7 +75,7 @@ class Launch:
 
     Task t belongs to model `t % len(live)`, and is skipped while that is not `live`. Tasks that
     cost many `operations` each are run a few at a time. `callees` holds the closures that the step
-    calls by address, to keep them alive.
+    calls by address, to keep them alive, and `errors` is where any that call Python leave theirs.
     """
 
     def __init__(
@@ -87,11 +88,13 @@ class Launch:
         live: Array = _ALL,
         operations: float = 1.0,
         callees: Any = None,
+        errors: Sequence[BaseException] = (),
     ) -> None:
         self._closure, self._callees = Closure(function, arguments, (0, 0)), callees
         self._live, self._n_tasks, self._n_workers = live, n_tasks, n_workers
         self._call_tasks = n_workers * math.ceil(CALL_OPERATIONS / operations)
-        self._brief = n_workers == 1 and n_tasks <= self._call_tasks
+        self._brief = n_workers == 1 and n_tasks <= self._call_tasks and callees is None
+        self._errors = errors
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("A Launch holds addresses, which mean nothing in another process.")
@@ -105,6 +108,14 @@ class Launch:
 
     def run(self, start: int, stop: int) -> None:
         """Only these tasks."""
+        try:
+            self._run(start, stop)
+        except IndexError:
+            if not self._errors:
+                raise
+            raise self._errors[0] from self._errors[0].__cause__
+
+    def _run(self, start: int, stop: int) -> None:
         address, workers = self._closure.address, min(self._n_workers, stop - start)
         if workers <= 1:
             _run_alone(address, self._live, start, stop)

@@ -24,7 +24,7 @@ from fastem._sources.budget import Budget
 from fastem._sources.cells import BadRow, in_column
 from fastem._sources.concurrency import Workers
 from fastem._sources.formats import File, damaged
-from fastem._sources.table import Request, find_name
+from fastem._sources.source import Request, find_name
 from fastem._sources.text import spelling, strays
 from fastem._sources.text.layout import detect
 from fastem._sources.text.options import BLANKS, CsvOptions

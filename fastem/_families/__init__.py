@@ -1,1 +1,0 @@
-"""What is particular to each kind of column, and the mixture that joins them."""

@@ -1,0 +1,384 @@
+"""The Gaussian family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastem import _checks as check
+from fastem._engine.group import LARGEST, Cost, Extrapolation, Group, Vectors, internal
+from fastem._engine.rows import Rows
+from fastem._engine.scores import Label, Scores
+from fastem._kernels.gaussian import navigation, single
+from fastem._kernels.gaussian.extremes import extremes
+from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
+from fastem._kernels.gaussian.moments import collect
+from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
+from fastem._kernels.gaussian.sampling import draw_rows
+from fastem._kernels.runtime.blas import one_blas_thread
+from fastem._kernels.runtime.threads import Launch
+from fastem._kernels.secants import POSITION
+from fastem._sources import Chunk, Source
+from fastem._sources.batch import Batch
+from fastem._trees import leading
+from fastem._types import Array
+from fastem.families.gaussian import rounding
+from fastem.families.gaussian.attributes import Shapes
+from fastem.families.gaussian.columns import (
+    Columns,
+    check_range,
+    describe,
+    extended,
+    pattern_order,
+    sort_by_pattern,
+)
+from fastem.families.gaussian.floors import CONSTANT_VARIANCE
+from fastem.families.gaussian.imputation import conditional_means
+from fastem.families.gaussian.maximiser import Constraints, Maximiser
+from fastem.families.gaussian.prior import Prior, checked_prior, make_prior
+from fastem.families.gaussian.shapes import halves, spikes
+from fastem.families.gaussian.starts import seeded
+from fastem.families.gaussian.structures import STRUCTURES, Structure
+from fastem.families.gaussian.values import GaussianMoments, GaussianParams, matrices
+
+_POOLED_ROWS = 2048  # fewer gain little, and their fits are taken to the last digit
+
+
+_WITH_ERRORS = ("full", "tied", "diag", "spherical")
+MOST_FULL_COLUMNS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian(Group):
+    """Jointly normal columns. `covariance_type` is "full", "tied", "diag", "spherical", or one of
+    mclust's 14 names."""
+
+    covariance_type: str = "full"
+    reg_covar: float = internal(0.0)
+    variance_floor: Array | None = internal()
+    prior: Mapping[str, Any] | None = internal()
+    missing: bool = internal(False)
+    columns: Columns = internal()  # set by `calibrated`; only fitting needs it
+
+    Params: ClassVar[Any] = GaussianParams
+    role: ClassVar = "numbers"
+    learnt: ClassVar = ("columns", "missing")
+    continuous: ClassVar = True
+    parameters: ClassVar = ("means", "covariances")
+    starts: ClassVar = {"means": "means", "covariances": "precisions"}
+    merge_surveys: ClassVar[Any] = np.minimum
+
+    @property
+    def d(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def structure(self) -> Structure:
+        name = self.covariance_type
+        if self.d == 1 and isinstance(name, str):
+            name = {"E": "EEE", "V": "VVV"}.get(name, name)  # mclust's names for one column
+        return STRUCTURES[check.choice("covariance_type", name, STRUCTURES)]
+
+    def bound(self, names: tuple[str, ...], fixed: frozenset[str], estimator: Any) -> Self:
+        d, floor = len(names), estimator.variance_floor
+        if (
+            floor is not None
+            and (floor := check.array("variance_floor", floor, (d,), ())).min() < 0
+        ):
+            raise check.refuse("variance_floor", "at least 0", estimator.variance_floor)
+        group = replace(
+            self,
+            names=names,
+            fixed=fixed,
+            reg_covar=check.non_negative("reg_covar", estimator.reg_covar, 0.0),
+            variance_floor=floor,
+            prior=checked_prior(estimator.prior, d),
+        )
+        _ = group.structure  # so that a wrong name is refused before any row is read
+        return group
+
+    def _shapes(self, k: int) -> Shapes:
+        return Shapes(self.covariance_type, self.structure, k, self.d)
+
+    def initial(self, values: Mapping[str, Any], spelling: str, k: int) -> dict[str, Array]:
+        return self._shapes(k).initial(values, spelling)
+
+    def published(self, params: GaussianParams) -> dict[str, Any]:
+        return self._shapes(params.means.shape[1]).published(params)
+
+    def restored(self, values: Mapping[str, Any], spelling: str, k: int) -> tuple[Self, Any]:
+        return self, self._shapes(k).restored(values, spelling)
+
+    def absent(self, values: Mapping[str, Any]) -> list[str]:
+        absent = super().absent(values)
+        return [] if absent == ["covariances"] and "precisions_cholesky" in values else absent
+
+    @property
+    def learns_more(self) -> bool:
+        """Only a prior needs the covariance, whose product wakes BLAS's threads to spin."""
+        return self.prior is not None and not self.structure.diagonal
+
+    def encode(
+        self, chunk: Chunk, source: Source, columns: tuple[int, ...], n_threads: int
+    ) -> tuple[Any, None]:
+        return chunk.numbers, None
+
+    def survey(self, part: Array, n_threads: int) -> Array:
+        return extremes(part, n_threads)
+
+    def calibrated(self, survey: Array, n_rows: int, sample: Array, weights: Array) -> Self:
+        columns = describe(survey, n_rows, sample, weights, self.names, self.learns_more)
+        return replace(self, columns=columns, missing=bool(survey[3].any()))
+
+    def adapted(self, survey: Array, part: Array, batch: Batch) -> Self:
+        columns = self.columns
+        if columns is None or not columns.cover(survey):
+            columns = extended(
+                columns, survey, part, batch.row_weights(), self.names, self.learns_more
+            )
+        check_range(survey)
+        return replace(self, columns=columns, missing=bool(survey[3].any()))
+
+    def rearranger(self, index: int, sample: Batch, n_rows: int) -> Any:
+        return partial(sort_by_pattern, index) if self.missing else None
+
+    def with_gaps(self, gaps: bool) -> Self:
+        return self if gaps == self.missing else replace(self, missing=gaps)
+
+    def gap_order(self, part: Array) -> Array:
+        return pattern_order(part)
+
+    def size_limit(self) -> tuple[str | None, str]:
+        if self.structure.diagonal:
+            return None, ""
+        limit = f"full covariance matrices may have at most {MOST_FULL_COLUMNS:,} columns"
+        return limit if self.d > MOST_FULL_COLUMNS else None, 'covariance_type="diag", or '
+
+    def check_bounded(self, n_rows: int) -> None:
+        bounded = self.reg_covar or self.variance_floor is not None or "covariances" in self.fixed
+        if not (bounded or self.columns.varying.any()):
+            raise ValueError(
+                f"The rows are all identical (n_samples = {n_rows}), so the likelihood has no "
+                "maximum: it grows without limit as the variance shrinks."
+            )
+
+    def cautions(self) -> Iterator[str]:
+        if not self.columns.varying.all():
+            names = ", ".join(np.array(self.names)[~self.columns.varying][:20])
+            yield f"Column {names} is constant, so its variance is held at a floor. Leave it out."
+
+    def n_observed(self, part: Array) -> Array:
+        return self.d - np.isnan(part).sum(axis=1)
+
+    def cost(self, k: int) -> Cost:
+        d = self.d
+        cells = d if self.structure.diagonal else d * d
+        operations = 8 * d * k if self.structure.diagonal else 2 * d * (d + 3) * k
+        if self.structure.pooled:
+            operations = min(operations, 2 * d * (d + 3) + 8 * d * k)
+        return Cost(operations * (4 if self.missing else 1) + 8 * d, k * (cells + d), 8 * d, 2048)
+
+    def _blank_covariances(self, n_models: int, k: int) -> Array:
+        shape = (self.d,) if self.structure.diagonal else (self.d, self.d)
+        return np.zeros((n_models, 1 if self.structure.pooled else k, *shape))
+
+    def blank(self, n_models: int, k: int) -> GaussianParams:
+        covariances, factors = (self._blank_covariances(n_models, k) for _ in range(2))
+        means, floored = np.zeros((n_models, k, self.d)), np.zeros((n_models, k), bool)
+        return GaussianParams(means, covariances, factors, floored)
+
+    def blank_statistics(self, n_models: int, k: int) -> GaussianMoments:
+        means = np.zeros((n_models, k, self.d))
+        return GaussianMoments.at(means, self._blank_covariances(n_models, k))
+
+    def float32_check(self, params: GaussianParams, live: Array) -> Callable[[], bool]:
+        if self.missing or (self.columns and self.columns.largest >= single.RANGE):
+            return lambda: False
+        unfit, stacks = np.zeros(1, bool), map(matrices, (params.covariances, params.factors))
+        check = Launch(
+            single.check_parameters, (params.means, *stacks, unfit), len(live), live=live
+        )
+
+        def suits() -> bool:
+            unfit[0] = False
+            check()
+            return not unfit[0]
+
+        return suits
+
+    def pools(self, k: int, n_rows: int) -> bool:
+        if self.missing or self.structure.pooled:
+            return not self.missing and k > 1
+        return n_rows >= _POOLED_ROWS and pooling_pays(self.d, k, self.structure.diagonal)
+
+    def plan(
+        self, params: GaussianParams, live: Array, dtype: np.dtype[Any], pooled: bool
+    ) -> CentredPlan | PooledPlan:
+        means, factors = params.means, matrices(params.factors)
+        if pooled:
+            return PooledPlan(means, matrices(params.covariances), factors, live, dtype)
+        return CentredPlan(means, factors, live, dtype, self.missing)
+
+    def collector(
+        self, plan: Any, params: GaussianParams, sums: Array, at: int, stats: Any, live: Array
+    ) -> Launch:
+        arguments = plan.layout(at), sums, params.means, stats.for_kernels
+        return Launch(collect, arguments, len(live), live=live)
+
+    def rounding_check(
+        self, stats: Any, dtype: np.dtype[Any], live: Array, n_threads: int
+    ) -> rounding.Check:
+        floors = self.floors if self.columns else np.zeros(self.d)
+        return rounding.Check(stats, floors, dtype.itemsize, live, n_threads)
+
+    def recentre(self, plan: CentredPlan, stats: GaussianMoments) -> None:
+        plan.about[:] = stats.mean
+
+    @cached_property
+    def floors(self) -> Array:
+        floors, varying = self.columns.floors, self.columns.varying
+        if self.structure.spherical and varying.any():
+            floors = np.full(
+                self.d, max(floors[varying].min(), (self.columns.largest / LARGEST) ** 2)
+            )
+        else:
+            floors = np.where(varying, floors, CONSTANT_VARIANCE)
+        if self.variance_floor is not None:
+            given = np.max(self.variance_floor) if self.structure.spherical else self.variance_floor
+            floors = np.where(given > 0, given, floors)
+        elif self.reg_covar:  # the ridge alone then shapes the fit, as in scikit-learn
+            floors = np.minimum(floors, self.reg_covar)
+        return floors
+
+    @property
+    def monotone(self) -> bool:
+        return not self.reg_covar
+
+    @property
+    def has_prior(self) -> bool:
+        return self.prior is not None
+
+    @cached_property
+    def _priors(self) -> dict[int, Prior]:
+        return {}
+
+    def prior_for(self, k: int) -> Prior | None:
+        if self.prior is not None and k not in self._priors:
+            facts = self.columns.means, self.columns.covariance
+            self._priors[k] = make_prior(self.prior, self.structure, k, *facts)
+        return self._priors.get(k)
+
+    def maximiser(
+        self, out: GaussianParams, previous: GaussianParams | None, live: Array, n_threads: int
+    ) -> Maximiser:
+        prior, varying = self.prior_for(out.means.shape[1]), self.columns.varying
+        rules = Constraints(self.structure, self.fixed, prior, self.reg_covar, self.floors, varying)
+        return Maximiser(rules, out, previous, live, n_threads)
+
+    def log_prior(self, params: GaussianParams) -> Array:
+        prior = self.prior_for(params.means.shape[1])
+        assert prior is not None
+        return prior.log_density(params)
+
+    def merge(self, a: GaussianMoments, b: GaussianMoments, share: Array) -> GaussianMoments:
+        return a.merge(b, share)
+
+    def expected(self, params: GaussianParams) -> GaussianMoments:
+        means, covariances = params[:2]
+        shape = (*means.shape[:2], *covariances.shape[2:])
+        return GaussianMoments.at(means, np.broadcast_to(covariances, shape))
+
+    @property
+    def n_coordinates(self) -> int:
+        return self.d * (2 if self.structure.diagonal else self.d + 1)
+
+    def extrapolation(
+        self, places: Vectors, stats: Any, trial: Any, best: Any, live: Array, n_threads: int
+    ) -> Extrapolation:
+        """The mean, and then the covariance."""
+        vectors, at, shares, allowed = places
+        factors, spherical = matrices(trial.factors), self.structure.spherical
+        own = vectors[:, POSITION, :, at : at + self.n_coordinates]
+        covariance = own[..., self.d :].reshape(*shares.shape, *trial.factors.shape[2:])
+        views, where = (
+            GaussianMoments.at(own[..., : self.d], covariance),
+            (factors, live, n_threads),
+        )
+        exact = shares.shape[1] == 1 and not self.missing
+        locating = stats.for_kernels, shares, factors, spherical, exact, vectors, at
+        limiting = matrices(best.covariances), vectors, at, allowed
+        return Extrapolation(
+            for_matrices(navigation.locate, locating, product_scratch, *where),
+            for_matrices(navigation.limit_step, limiting, elimination_scratch, *where),
+            lambda: views,
+        )
+
+    def around(self, rows: Array, shape: tuple[int, int]) -> GaussianMoments:
+        means = np.where(np.isnan(rows), self.columns.means, rows).reshape(*shape, self.d)
+        variances = np.where(self.columns.varying, self.columns.scales**2, 0.0)
+        spread = variances if self.structure.diagonal else np.diag(variances)
+        return GaussianMoments.at(means, np.broadcast_to(spread, shape + spread.shape))
+
+    def seeded(
+        self, sample: Batch, rows: Rows, seeds: Array, kinds: Array, rng: np.random.Generator
+    ) -> tuple[Array, GaussianMoments]:
+        return seeded(self, sample, rows, seeds, kinds, rng)
+
+    def narrowed(
+        self, stats: GaussianMoments, parent: GaussianMoments, factor: Array
+    ) -> GaussianMoments:
+        spread = 1.0 if self.structure.common else leading(factor, parent.covariance) ** 2
+        return stats._replace(covariance=parent.covariance * spread)
+
+    def split(self, stats: GaussianMoments, rng: np.random.Generator) -> tuple[Any, Any]:
+        return halves(stats, self.columns.scales, 0.0 if self.structure.common else 0.25, rng)
+
+    def floored(self, params: GaussianParams) -> Array:
+        return params.floored
+
+    def collapsed(self, params: GaussianParams, sizes: Array) -> Array | bool:
+        return not self.structure.common and spikes(params, sizes)
+
+    def n_parameters(self, k: int) -> int:
+        sizes = {"means": k * self.d, "covariances": self.structure.n_parameters(k, self.d)}
+        return sum(size for name, size in sizes.items() if name not in self.fixed)
+
+    def sample(self, params: GaussianParams, labels: Array, rng: np.random.Generator) -> Array:
+        means, covariances = params.means[0], params.covariances[0]
+        if covariances.ndim == 2:
+            return draw_rows(means, np.sqrt(covariances), labels, rng)
+        with one_blas_thread(self.d):
+            roots = np.linalg.cholesky(covariances)
+        return draw_rows(means, roots, labels, rng)
+
+    def impute(
+        self, predictor: Any, index: int, chunk: Chunk, batch: Batch, n_threads: int
+    ) -> Array:
+        return conditional_means(predictor, index, batch, n_threads)
+
+    def scores(self, params: GaussianParams, degenerate: Array) -> Scores:
+        from fastem.families.gaussian.scores import DiagonalScores, FullScores  # loads SciPy
+
+        if self.structure not in [STRUCTURES[name] for name in _WITH_ERRORS]:
+            raise ValueError(
+                f'There are no standard errors for covariance_type="{"".join(self.structure)}". '
+                'Fit with "full", "tied", "diag" or "spherical" (VVV, EEE, VVI or VII), or use a '
+                "bootstrap."
+            )
+        return (DiagonalScores if self.structure.diagonal else FullScores)(self, params, degenerate)
+
+    def estimates(
+        self, params: GaussianParams, columns: list[Any]
+    ) -> dict[str, tuple[list[Label], Array]]:
+        means, covariances = params.means[0], params.covariances[0]
+        return {
+            "means": ([(column, "mean", None) for column in columns], means),
+            "covariances": self._shapes(len(means)).distinct(covariances, columns),
+        }
+
+    def shaped(self, key: str, errors: Array, k: int) -> Array:
+        return self._shapes(k).unpacked(errors) if key == "covariances" else errors

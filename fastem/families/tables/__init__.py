@@ -1,0 +1,1 @@
+"""Families whose log density sums table entries, and which so need no kernel of their own."""
