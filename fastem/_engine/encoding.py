@@ -88,7 +88,10 @@ class Encoder:
     ) -> None:
         """The `source` is only there to name places."""
         self.groups, self.columns, self.source, self._n_threads = groups, columns, source, n_threads
-        self._roles = _by_role(groups, columns)
+
+    @cached_property
+    def _roles(self) -> dict[str, tuple[int, ...]]:
+        return _by_role(self.groups, self.columns)
 
     @cached_property
     def _places(self) -> dict[str, dict[int, int]]:
@@ -97,7 +100,7 @@ class Encoder:
     def own_chunk(self, index: int, chunk: Chunk) -> Chunk:
         """The chunk with only one group's columns in its role."""
         role, columns = self.groups[index].role, self.columns[index]
-        if columns is self._roles[role]:
+        if len(self.groups) == 1 or columns is self._roles[role]:
             return chunk
         places = [self._places[role][c] for c in columns]
         return chunk._replace(**{role: _narrowed(getattr(chunk, role), places)})

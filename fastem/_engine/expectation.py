@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -80,25 +81,29 @@ class Engine:
 
     def evaluate(self, trials: Sequence[Trial]) -> list[Evaluation]:
         """From one read of the rows, or from more where rounding demands it."""
-        rows, bindings = self.rows, list(map(self._binding, trials))
-        pending = {b: b.packed(trial.float32) for b, trial in zip(bindings, trials)}
+        rows = self.rows
+        read = _read_here if rows.stream.local else _read_remotely
+        pending = {}
+        for trial in trials:
+            binding = self._bindings.get(id(trial.out)) or self._bind(trial)
+            pending[binding] = binding.packed(trial.float32)
+        bindings = list(pending)
         for repeat in range(_REPEATS + 2):
             rows.meter.passes += 1
-            (_read_here if rows.stream.local else _read_remotely)(rows, list(pending.values()))
-            pending = {
-                binding: again
-                for binding, reading in pending.items()
-                if (again := binding.review(reading, repeat > _REPEATS))
-            }
+            read(rows, pending.values())
+            for binding, reading in list(pending.items()):
+                if again := binding.review(reading, repeat > _REPEATS):
+                    pending[binding] = again
+                else:
+                    del pending[binding]
             if not pending:
                 break
         return [binding.evaluation for binding in bindings]
 
-    def _binding(self, trial: Trial) -> _Binding:
-        key = id(trial.out)  # which the binding keeps alive, and so unique
-        if key not in self._bindings:
-            self._bindings[key] = _Binding(trial, self.rows)
-        return self._bindings[key]
+    def _bind(self, trial: Trial) -> _Binding:
+        """It keeps `trial.out` alive, and so its `id` unique."""
+        binding = self._bindings[id(trial.out)] = _Binding(trial, self.rows)
+        return binding
 
 
 class _Binding:
@@ -163,7 +168,7 @@ class _Reading:
         """Say whether the form suits the parameters. Moments are taken `about` these, if given."""
         self.about, packed = about, self.task.packed
         suits = packed.pack()
-        for group, *own in zip(self.trial.model.groups, packed.plans, about.parts if about else ()):
+        for group, *own in zip(self.trial.model.groups, packed.plans, about.parts) if about else ():
             group.recentre(*own)
         return suits
 
@@ -185,15 +190,15 @@ class _Reading:
         out.measures[:, live], self.too_coarse = report.measures[:, live], report.too_coarse
 
     def sound(self) -> bool:
-        return all(check() for check in self._checks)
+        return all(map(call, self._checks))
 
 
-def _read_here(rows: Rows, readings: Sequence[_Reading]) -> None:
+def _read_here(rows: Rows, readings: Collection[_Reading]) -> None:
     if rows.held:
-        totals = [sum_held(rows, reading.bound) for reading in readings]  # type: ignore[arg-type]
-    else:
-        totals = sum_streamed(rows, [reading.task for reading in readings])
-    for reading, sums in zip(readings, totals):
+        for reading in readings:
+            reading.collect(sum_held(rows, reading.bound))  # type: ignore[arg-type]
+        return
+    for reading, sums in zip(readings, sum_streamed(rows, [reading.task for reading in readings])):
         reading.collect(sums)
 
 
@@ -218,7 +223,7 @@ class _Report(NamedTuple):
     too_coarse: bool
 
 
-def _read_remotely(rows: Rows, readings: Sequence[_Reading]) -> None:
+def _read_remotely(rows: Rows, readings: Collection[_Reading]) -> None:
     orders = [_Order(*reading.trial[:4], reading.form, reading.about) for reading in readings]
     job = partial(_fulfil, orders, rows.described())
     for reading, report in zip(readings, rows.stream.fold(job, partial(_merge_reports, orders))):

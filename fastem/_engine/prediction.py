@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastem._sources.batch import Batch
 from fastem._types import Array
 
 _CALL_ROWS, _MENDED_ROWS, _FEW_ROWS = 1 << 20, 1 << 16, 16
+_DTYPE = attrgetter("dtype")
 
 
 class Outputs(NamedTuple):
@@ -50,6 +52,8 @@ class Predictor:
     def __init__(self, model: Model, params: Params) -> None:
         self.model, self.params = model, params
         self._only_continuous = len(model.continuous) == len(model.groups)
+        dense = all(group.role != "counts" and not group.audited for group in model.groups)
+        self._reuses_calls = dense and model.cost.operations < 1e5
         self._idle: dict[object, _Reusable] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -97,7 +101,7 @@ class Predictor:
     def _first_try(
         self, batch: Batch, outputs: Outputs, n_threads: int
     ) -> tuple[Predictions, Array]:
-        single = self._only_continuous and all(part.dtype == FLOAT32 for part in batch.parts)
+        single = self._only_continuous and batch.parts[0].dtype == FLOAT32  # all numbers are alike
         packed = self._single if single else self._double
         out = self._run(packed, batch, outputs, n_threads)
         least = packed.base[0] + packed.far / BITS if packed.dtype == FLOAT32 else -np.inf
@@ -125,9 +129,8 @@ class Predictor:
         out.put(impossible, Predictions(-np.inf, weights.argmax(), weights))  # type: ignore[arg-type]
 
     def _run(self, packed: Packed, batch: Batch, outputs: Outputs, n_threads: int) -> Predictions:
-        few = batch.size <= _FEW_ROWS and packed.cost.operations < 1e5
-        if few and all(type(part) is np.ndarray for part in batch.parts):
-            key = packed, batch.size, outputs, *(part.dtype for part in batch.parts)
+        if batch.size <= _FEW_ROWS and self._reuses_calls:
+            key = packed, batch.size, outputs, *map(_DTYPE, batch.parts)
             call = self._idle.pop(key, None) or _Reusable(packed, batch, outputs)
             out = call(batch)
             self._idle[key] = call  # only now, so that no other thread shares its buffers

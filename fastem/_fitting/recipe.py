@@ -116,7 +116,7 @@ def _enter(
     """Among rivals, one that cannot be fitted only drops out."""
     model, settings = candidate.model, candidate.settings
     groups = (own.calibrated_like(known) for own, known in zip(model.groups, data.groups))
-    model = replace(model, groups=tuple(groups))
+    model = replace(model, groups=tuple(groups) if job.criterion else data.groups)
     initial = candidate.initial(model, surveyed)
     try:
         check_size(model.groups, model.n_components, job.data.budget)

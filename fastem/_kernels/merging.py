@@ -43,6 +43,9 @@ class SumTree:
 
     def add(self, blocks: Array, n_threads: int) -> None:
         """Add the next blocks, which are overwritten."""
+        if len(blocks) == 1 and not self._n_blocks:  # a small fit has no more
+            self._n_blocks, self._subtrees = 1, [(1, blocks[0].copy())]
+            return
         while len(blocks):
             size = min(len(blocks), self._n_blocks & -self._n_blocks or len(blocks))
             self._add_aligned(blocks[:size], n_threads)
@@ -62,7 +65,7 @@ class SumTree:
             self._subtrees.append((size, total))
 
     def total(self) -> Array | float:
-        total: Array | float = 0.0
-        for _, subtree in reversed(self._subtrees):
+        total: Array | float = self._subtrees[-1][1] if self._subtrees else 0.0
+        for _, subtree in self._subtrees[-2::-1]:
             total = subtree + total
         return total

@@ -121,7 +121,7 @@ def open_source(
 
     A text file's first row is its header if it holds the `expected` names.
     """
-    if isinstance(data := _unwrapped(data), np.ndarray):
+    if isinstance(data, np.ndarray) or isinstance(data := _unwrapped(data), np.ndarray):
         return MemorySource(to_block(data))
     if isinstance(data, Source):
         return data

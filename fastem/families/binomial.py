@@ -1,4 +1,8 @@
-"""The binomial family. Cells 2j and 2j + 1 hold column j's successes and failures."""
+"""The binomial family. Values and statistics 2j and 2j + 1 are column j's successes and failures.
+
+Rows leave their failures unsaid, which halves what a pass reads. Their cell j holds the successes,
+cell d + j the trials of a missing count, and cell 2d the trials if those vary.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,24 @@ import numpy as np
 from fastem import _checks as check
 from fastem._engine.scores import Label
 from fastem._sources import Chunk, Source
-from fastem._sources.batch import Ragged
+from fastem._sources.batch import Batch, Ragged
 from fastem._types import Array
-from fastem.families.tables.counts import CountFamily, log_factorials
+from fastem.families.tables.counts import CountFamily, log_factorials, row_sums
 from fastem.families.tables.family import TableMeans, TableParams
+
+_COLLAPSE_FROM, _COLLAPSED_COLUMNS = 8192, 6  # rows; and columns, beyond which rows seldom repeat
+
+
+def _collapsed(batch: Batch) -> Batch:
+    """Repeated rows as one, with their total weight."""
+    cells = batch.parts[0].matrix().toarray().astype(np.int64)
+    sizes = cells.max(axis=0) + 1
+    if np.log2(sizes).sum() > 62:
+        return batch
+    keys, places = np.unique(np.ravel_multi_index(cells.T, sizes), return_inverse=True)
+    examples = np.empty(len(keys), np.intp)
+    examples[places] = np.arange(batch.size)
+    return batch.pick(examples)._replace(weights=np.bincount(places, batch.row_weights()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +73,64 @@ class Binomial(CountFamily):
                 f"{counts[row, j]:.0f}, but there are "
                 f"only {counts[row, j] + failures[row, j]:.0f} trials."
             )
-        seen = ~np.isnan(failures)  # successes say nothing if their trials are missing
-        pairs = np.where(seen[..., None], np.stack([successes, failures], axis=2), 0.0)
-        ways = log_factorials(pairs.sum(axis=2)) - log_factorials(pairs).sum(axis=2)
-        pairs = pairs.reshape(chunk.size, -1)
-        starts = np.append(0, np.count_nonzero(pairs, axis=1).cumsum())
-        return Ragged(starts, pairs.nonzero()[1], pairs[pairs > 0], 2 * self.d), ways.sum(axis=1)
+        gaps = np.isnan(failures)  # successes say nothing if their trials are missing
+        successes, failures = np.where(gaps, 0.0, [successes, failures])
+        ways = (
+            log_factorials(successes + failures)
+            - log_factorials(successes)
+            - log_factorials(failures)
+        )
+        varying = np.nan_to_num(counts[:, self.d :])
+        cells = np.hstack(
+            [successes, gaps * (varying if self.conditions else self.trials), varying]
+        )
+        entries = np.hstack([successes > 0, gaps, varying > 0])
+        starts = np.append(0, entries.sum(axis=1).cumsum())
+        return Ragged(starts, entries.nonzero()[1], cells[entries], cells.shape[1]), ways.sum(
+            axis=1
+        )
+
+    def rearranger(self, index: int, sample: Batch, n_rows: int) -> Any:
+        """Few columns have few distinct rows."""
+        if len(sample.parts) > 1 or sample.labels is not None or self.d > _COLLAPSED_COLUMNS:
+            return None
+        return (
+            _collapsed
+            if n_rows > _COLLAPSE_FROM and _collapsed(sample).size < sample.size / 2
+            else None
+        )
 
     def _unobserved(self, survey: Array, n_rows: int) -> Array:
-        return survey.reshape(-1, 2).sum(axis=1) == 0
+        return survey[self.d : 2 * self.d] == n_rows
 
     def n_observed(self, part: Ragged) -> Array:
-        return np.count_nonzero(part.matrix().toarray().reshape(-1, self.d, 2).sum(axis=2), axis=1)
+        gaps = part.cells[part.starts[0] : part.starts[-1]] // self.d == 1
+        return self.d - row_sums(part, gaps).astype(np.int64)
+
+    @property
+    def table_shape(self) -> tuple[int, None]:
+        return 2 * self.d + len(self.conditions), None
+
+    def table(self, values: Array) -> tuple[Array, Array | float]:
+        """Every trial is paid for as a failure, and a success or a missing count earns it back."""
+        logs = np.log(np.maximum(values, np.finfo(float).tiny))
+        hit, miss = logs[..., ::2], logs[..., 1::2]
+        trial = miss.sum(axis=2, keepdims=True)
+        cells = np.concatenate([hit - miss, -miss, *[trial] * len(self.conditions)], axis=2)
+        return cells.swapaxes(1, 2), 0.0 if self.conditions else trial[..., 0] * self.trials
+
+    def _from_table(self, totals: Array, counts: Array) -> Array:
+        successes, unseen, varying = np.split(totals, [self.d, 2 * self.d], axis=1)
+        trials = varying if self.conditions else counts[:, None] * self.trials
+        failures = np.maximum(trials - unseen - successes, 0)
+        return np.stack([successes, failures], axis=2).reshape(len(totals), 2 * self.d, -1)
+
+    def by_cell(self, part: Ragged) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array(
+            self._from_table(part.matrix().toarray()[..., None], np.ones((1, 1)))[..., 0]
+        )
 
     @property
     def n_coordinates(self) -> int:

@@ -196,3 +196,10 @@ def test_every_kind_is_saved_sampled_imputed_and_streamed(tmp_path):
 def test_bad_groups(families, message):
     with pytest.raises(ValueError, match=message):
         fitted(families)
+
+
+def test_repeated_binomial_rows_are_collapsed_without_changing_the_fit():
+    groups = [("own", Binomial("trials"), "b0")]
+    few, many = (fitted(groups, pd.concat([GAPPY] * n), tol=1e-12) for n in (1, 20))
+    assert many.log_likelihood_ == approx(20 * few.log_likelihood_)
+    assert_allclose(many.weights_, few.weights_, atol=1e-5)

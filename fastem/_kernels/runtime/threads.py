@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import joblib
 import numba
@@ -93,37 +93,39 @@ class Launch:
         self._closure, self._callees = Closure(function, arguments, (0, 0)), callees
         self._live, self._n_tasks, self._n_workers = live, n_tasks, n_workers
         self._call_tasks = n_workers * math.ceil(CALL_OPERATIONS / operations)
-        self._brief = n_workers == 1 and n_tasks <= self._call_tasks and callees is None
+        self._brief = n_workers == 1 and n_tasks <= self._call_tasks
         self._errors = errors
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("A Launch holds addresses, which mean nothing in another process.")
 
     def __call__(self) -> None:
-        if self._brief:
-            _run_alone(self._closure.address, self._live, 0, self._n_tasks)
-            return
+        try:
+            if self._brief:
+                _run_alone(self._closure.address, self._live, 0, self._n_tasks)
+                return
+        except IndexError as error:
+            self._fail(error)
         for start in range(0, self._n_tasks, self._call_tasks):
             self.run(start, min(start + self._call_tasks, self._n_tasks))
 
+    def _fail(self, bounds: IndexError) -> NoReturn:
+        error = self._errors[0] if self._errors else bounds
+        raise error from error.__cause__
+
     def run(self, start: int, stop: int) -> None:
         """Only these tasks."""
-        try:
-            self._run(start, stop)
-        except IndexError:
-            if not self._errors:
-                raise
-            raise self._errors[0] from self._errors[0].__cause__
-
-    def _run(self, start: int, stop: int) -> None:
         address, workers = self._closure.address, min(self._n_workers, stop - start)
-        if workers <= 1:
-            _run_alone(address, self._live, start, stop)
-            return
+        try:
+            if workers <= 1:
+                _run_alone(address, self._live, start, stop)
+                return
+        except IndexError as error:
+            self._fail(error)
         share, queue = tbb.run if _prange_is_safe() else _helpers().run, queue_of(start, stop)
         share(address, self._live, queue, workers)
         if queue[FAILED]:
-            raise IndexError("A kernel went out of bounds.")
+            self._fail(IndexError("A kernel went out of bounds."))
 
 
 def for_models(

@@ -258,7 +258,7 @@ class Categorical(TableFamily):
     def table(self, values: Array) -> tuple[Array, float]:
         return _apply(self.packing.levels_of_cells, super().table(values)[0]), 0.0
 
-    def _from_table(self, totals: Array) -> Array:
+    def _from_table(self, totals: Array, counts: Array) -> Array:
         return _apply(self.packing.cells_of_levels, totals)
 
     def _totals(self, cells: Array) -> Array:

@@ -69,6 +69,7 @@ class TableFamily(Group):
     learnt: ClassVar[tuple[str, ...]] = ("marginal",)
     parameters: ClassVar[tuple[str, ...]] = ("probabilities",)
     starts: ClassVar[Mapping[str, str]] = {"probabilities": "probabilities"}
+    rows_are_values: ClassVar[bool] = False  # whether rows are sparse counts, one for each value
 
     @property
     def held(self) -> bool:
@@ -107,7 +108,7 @@ class TableFamily(Group):
         """(models, cells, k) log densities, and what every row adds to them."""
         return logarithm(values).swapaxes(1, 2), 0.0
 
-    def _from_table(self, totals: Array) -> Array:
+    def _from_table(self, totals: Array, counts: Array) -> Array:
         """Totals in the family's own cells, from totals in the table's."""
         return totals
 
@@ -163,7 +164,7 @@ class TableFamily(Group):
 
         def collect() -> None:
             models = live_index(live)
-            totals = self._from_table(plan.totals(cells[models, : plan.n_sums]))
+            totals = self._from_table(plan.totals(cells[models, : plan.n_sums]), counts[models])
             stats.means[models] = ratio(totals.swapaxes(1, 2), counts[models, :, None])
 
         return collect
