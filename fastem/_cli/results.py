@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if dataclasses.is_dataclass(value):  # a family
+        return repr(value)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -34,9 +34,9 @@ class Input(NamedTuple):
 
     def chunks(self, groups: tuple[Group, ...]) -> Stream[Chunk]:
         known = [levels for group in groups for levels in group.levels]
-        extras = {"weights": self.weights, "labels": self.labels, "keep": self.keep}
         roles = _by_role(groups, self.columns)
-        request = Request(levels=known, every_row=self.every_row, **extras, **roles)  # type: ignore[arg-type]
+        columns = roles.get("numbers", ()), roles.get("categories", ()), roles.get("counts", ())
+        request = Request(*columns, self.weights, self.labels, self.keep, known, self.every_row)
         return stream_of(self.source, request, self.budget)
 
     def encoder(self, groups: tuple[Group, ...]) -> Encoder:

@@ -159,7 +159,7 @@ class _Reading:
             Launch(tally, (sums, packed.base, *totals, *outputs), len(live), live=live)
         ]
         self._checks = []
-        parts = model.groups, packed.plans, params.parts, packed.starts, out.stats.parts
+        parts = model.groups, packed.plans, params.parts, packed.offsets, out.stats.parts
         for group, plan, own, at, stats in zip(*parts) if quantities.statistics else ():
             self._stages.append(group.collector(plan, own, sums, at, stats, live))
             self._checks.append(group.rounding_check(stats, form.dtype, live, rows.n_threads))

@@ -117,7 +117,7 @@ class Group(ABC):
     """The keys of its entry in `params_`."""
     support: ClassVar[tuple[str, ...]] = ()
     """The other keys that `restored` reads. They say what values the columns can take."""
-    starts: ClassVar[Mapping[str, str]] = {}
+    fixable: ClassVar[Mapping[str, str]] = {}
     """For each name allowed in `fixed`, the key of its starting argument."""
 
     @property

@@ -52,9 +52,9 @@ class Packed:
         parts = parts if self._summed is None else (self._summed,)
         arguments = params.weights, parts, self.constants, self.base
         self._add_constants = Launch(add_constants, arguments, len(live), live=live)
-        self.starts = [driver.COUNTS + model.n_components]
+        self.offsets = [driver.COUNTS + model.n_components]
         for plan in self.plans:
-            self.starts.append(self.starts[-1] + plan.n_sums)
+            self.offsets.append(self.offsets[-1] + plan.n_sums)
         # In float32, densities this far below the peak are too coarse to tell components apart.
         self.far = -(2000.0 + 4 * sum(len(group.names) for group in model.groups))
 
@@ -95,5 +95,5 @@ class Packed:
     def steps(self, batch: Batch, space: Workspace, statistics: bool) -> list[Steps]:
         return [
             plan.steps(part, space, at if statistics else None)
-            for plan, part, at in zip(self.plans, batch.parts, self.starts)
+            for plan, part, at in zip(self.plans, batch.parts, self.offsets)
         ]

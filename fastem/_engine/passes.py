@@ -52,7 +52,7 @@ class Task(NamedTuple):
 
     @classmethod
     def of(cls, packed: Packed, rows: Rows, quantities: Quantities) -> Task:
-        n_sums = round_up(packed.starts[-1 if quantities.statistics else 0], 8)  # cache lines
+        n_sums = round_up(packed.offsets[-1 if quantities.statistics else 0], 8)  # cache lines
         block = block_rows(packed.cost, rows.size)
         return cls(packed, quantities, n_sums, block, rows.size / rows.weight)
 

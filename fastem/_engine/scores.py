@@ -88,12 +88,12 @@ def because(reason: str, where: Array) -> Array:
     return np.where(where, reason, "").astype(object)
 
 
-def simplex_moves(values: Array, starts: Array) -> tuple[Array, Any]:
+def simplex_moves(values: Array, offsets: Array) -> tuple[Array, Any]:
     """The free cells of sets that each sum to 1, and the (cells, free cells) Jacobian."""
     from scipy.sparse import csr_array
 
-    sets = np.split(values, starts[1:])
-    largest = np.repeat(starts + [s.argmax() for s in sets], [len(s) for s in sets])
+    sets = np.split(values, offsets[1:])
+    largest = np.repeat(offsets + [s.argmax() for s in sets], [len(s) for s in sets])
     free = np.flatnonzero(largest != np.arange(len(values)))
     roots, columns = np.sqrt(values[free]), np.arange(len(free))
     places = np.r_[free, largest[free]], np.r_[columns, columns]

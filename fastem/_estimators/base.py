@@ -122,6 +122,9 @@ class BaseMixture(UncertaintyMixin):
             self._adopt(stepwise.continue_fit(self, *order))
         return self
 
+    def _features_to_go_on_with(self) -> Features:
+        return self._restored().features
+
     def _choose_columns(
         self, source: Source, taken: tuple[Any, ...]
     ) -> tuple[tuple[int, ...], Positions]:
@@ -141,7 +144,7 @@ class BaseMixture(UncertaintyMixin):
         )
         taken = column_or_values(source, sample_weight), column_or_values(source, labels)
         if warm:
-            features = self._restored().features
+            features = self._features_to_go_on_with()
             columns = features.find(source, type(self).__name__, taken)
             if len(self.weights_) != k:
                 raise ValueError(
@@ -166,7 +169,7 @@ class BaseMixture(UncertaintyMixin):
 
     def _check_fixed(self, given: list[str]) -> None:
         keys = {
-            name: key for e in self._entries() if e.short for name, key in e.group.starts.items()
+            name: key for e in self._entries() if e.short for name, key in e.group.fixable.items()
         }
         for name in arguments.fixed_of(self, ["weights", *keys]):
             if (argument := f"{keys.get(name, name)}_init") not in given:

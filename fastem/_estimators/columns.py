@@ -20,7 +20,7 @@ _MOST_FEATURES = 1_000_000  # of a `Mixture`, whose unused columns no attribute 
 
 def column_or_values(source: Source, value: Any) -> Any:
     """`sample_weight` or `labels`: a column's position if it is a name, and else as it is."""
-    if isinstance(value, Integral):
+    if value is not None and isinstance(value, Integral):
         return np.asarray(value)  # one number is not one for each row, and reading will say so
     return source.position(value) if isinstance(value, str) else value
 

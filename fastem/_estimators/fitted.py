@@ -59,7 +59,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def _unfitted_model(self, features: Features, k: int) -> Model:
         entries = self._entries()
-        names = ["weights", *(name for e in entries if e.short for name in e.group.starts)]
+        names = ["weights", *(name for e in entries if e.short for name in e.group.fixable)]
         fixed = arguments.fixed_of(self, names)
         if self.prior is not None and not any(entry.group.continuous for entry in entries):
             check.choice("prior", self.prior, ["default"])
@@ -90,9 +90,9 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
     def _restored(self, scoring: bool = False) -> Restored:
         """Public attributes are the truth, so the cache lasts only while their bytes stay the
         same."""
-        self._check_fitted()
         state, cached = vars(self), _CACHE.get(self)
         if cached is None or not cached[0].matches(state, scoring):
+            self._check_fitted()
             cached = _CACHE[self] = Snapshot(state), self._restore()
         return cached[1]
 

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
         return {**support.get(self.name, {}), **params[self.name]}
 
     def starting_values(self, estimator: Any) -> dict[str, Any]:
-        keys = self.group.starts.values() if self.short else ()
+        keys = self.group.fixable.values() if self.short else ()
         return {
             key: value for key in keys if (value := getattr(estimator, f"{key}_init")) is not None
         }

@@ -10,6 +10,7 @@ from typing import Any
 
 from fastem._engine.encoding import Positions
 from fastem._engine.expectation import measures
+from fastem._engine.group import Group
 from fastem._engine.prediction import Predictor
 from fastem._engine.weighing import UNKNOWN
 from fastem._estimators.base import BaseMixture
@@ -199,7 +200,7 @@ class Mixture(BaseMixture):
     `means_` and `rates_`. `columns_` has each group's positions among the features.
     """
 
-    families: Any
+    families: Any = ()
     covariance_type: Any
     means_: Array
     covariances_: Array
@@ -216,7 +217,7 @@ class Mixture(BaseMixture):
         self,
         n_components: int = 1,
         *,
-        families: Sequence[tuple[str, Family, Sequence[str | int]]] = (),
+        families: Sequence[tuple[str, Family | Group, Sequence[str | int]]] = (),
         gaussian: Sequence[str | int] = (),
         categorical: Sequence[str | int] = (),
         poisson: Sequence[str | int] = (),
@@ -260,10 +261,29 @@ class Mixture(BaseMixture):
             raise ValueError(
                 "Name the columns to model in gaussian=, categorical=, poisson= or families=."
             )
+        gaussians = [entry.short for entry in entries if isinstance(entry.group, Gaussian)]
+        if gaussians and not any(gaussians) and self.covariance_type != "full":
+            raise ValueError(
+                "covariance_type is for gaussian=. In families=, pass it to Gaussian()."
+            )
         for name, n in Counter(entry.name for entry in entries).most_common(1):
             if n > 1:
                 raise ValueError(f'Two groups are named "{name}". Give each a name of its own.')
         return entries
+
+    def _features_to_go_on_with(self) -> Features:
+        entries, fitted = self._entries(), getattr(self, "columns_", {})
+        same = [entry.name for entry in entries] == list(fitted)
+        names = [name.casefold() for name in getattr(self, "feature_names_in_", ())]
+        for entry, own in zip(entries, fitted.values() if names else ()):
+            known = {name for c in own for name in (names[c], names[c].rpartition("[")[0])}
+            same &= {c.casefold() for c in entry.columns if isinstance(c, str)} <= known
+        if not same:
+            raise ValueError(
+                "The groups or their columns are not those of the fit to go on from. Put them "
+                "back, or fit afresh."
+            )
+        return super()._features_to_go_on_with()
 
     def _choose_columns(
         self, source: Source, taken: tuple[Any, ...]

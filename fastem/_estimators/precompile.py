@@ -14,9 +14,12 @@ from fastem._estimators.mixtures import (
     MultinomialMixture,
 )
 from fastem._kernels import text
+from fastem._kernels.callbacks import python_steps
 from fastem._kernels.gaussian.linalg import precision_factors
 from fastem._kernels.tables import WIDEST_BAND
 from fastem._kernels.target import lanes_of
+from fastem._kernels.tile import Workspace
+from fastem.families import Poisson
 
 
 def _exercise(model: Any, rows: Any) -> None:
@@ -53,6 +56,13 @@ def precompile() -> None:
         kinds: dict[str, Any] = {"gaussian": [0], "categorical": [1], "poisson": [2]}
         for absent in ("", *kinds):
             _exercise(Mixture(2, **{k: v for k, v in kinds.items() if k != absent}), counts)
+        for n in 3, 7:  # numbers of groups that no model above has
+            groups = [(str(c), Poisson(), [c]) for c in range(n)]
+            _exercise(Mixture(2, families=groups), counts)
+        space = Workspace.holding(1, np.dtype(np.float64), 1)
+        python_steps(
+            lambda *_: counts, lambda *_: counts, 1, 1, space, 0
+        )  # binding them compiles them
         for n_levels in 1 << 7, 1 << 15:  # each takes wider codes
             _exercise(CategoricalMixture(), np.arange(2 * n_levels)[:, None] // 2)
         for n_words, index in itertools.product(text.WORD_COUNTS, (np.int32, np.int64)):

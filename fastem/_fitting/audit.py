@@ -62,5 +62,6 @@ def audit(
         raise ValueError(
             f"{names} lowered the objective, from {before[m]:.9g} to {objective[m]:.9g} for each "
             "row, which an EM step cannot do. It must maximise the sum of resp * log_density, "
-            "given what statistics returns."
+            "from the sums that statistics returns. If both are right, they lose too many digits "
+            "to rounding, so centre and scale the columns."
         )

@@ -22,7 +22,7 @@ _ENTRIES = 1 << 17  # in a joined block, counting one more for each row and comp
 
 
 def _entries(batch: Batch) -> int:
-    return int(batch.parts[0].starts[-1] - batch.parts[0].starts[0])
+    return int(batch.parts[0].offsets[-1] - batch.parts[0].offsets[0])
 
 
 def is_sparse(groups: list[Scores], batch: Batch) -> bool:

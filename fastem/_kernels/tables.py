@@ -26,9 +26,9 @@ class Codes(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Row i has cells[starts[i] : starts[i + 1]], each as many times as `values` says."""
+    """Row i has cells[offsets[i] : offsets[i + 1]], each as many times as `values` says."""
 
-    starts: Array  # int64
+    offsets: Array  # int64
     cells: Array  # uint32
     values: Array  # float64
 
@@ -84,10 +84,10 @@ def _visit_all(
         for first in range(whole, len(codes.offsets)):
             _visit_groups(codes, first, (0,), tile, table, by_row, band, adding)
     if counts is not None:
-        starts = counts.starts[tile.rows[0] :]
+        row_offsets = counts.offsets[tile.rows[0] :]
         for t in range(tile.size):
             value = load(by_row, t, 0, 1, band)
-            for e in range(np.uint64(starts[t]), np.uint64(starts[t + 1])):
+            for e in range(np.uint64(row_offsets[t]), np.uint64(row_offsets[t + 1])):
                 value = _visit(
                     table, np.int64(counts.cells[e]), value, counts.values[e], band, adding
                 )
@@ -160,7 +160,7 @@ class TablePlan:
     def steps(self, part: Any, space: Workspace, at: int | None) -> Steps:
         entries: tuple[Codes | None, Counts | None]
         if self._offsets is None:
-            entries = None, Counts(*map(frozen, (part.starts, part.cells, part.values)))
+            entries = None, Counts(*map(frozen, (part.offsets, part.cells, part.values)))
         else:
             entries = Codes(frozen(part), frozen(self._offsets)), None
         turned = space.private(space.lanes, self._tables.shape[3])

@@ -13,8 +13,8 @@ from fastem._types import Array
 class Ragged:
     """Sparse rows that, unlike SciPy's, can be sliced without a copy."""
 
-    def __init__(self, starts: Array, cells: Array, values: Array, n_cells: int) -> None:
-        self.starts = np.ascontiguousarray(starts, np.int64)
+    def __init__(self, offsets: Array, cells: Array, values: Array, n_cells: int) -> None:
+        self.offsets = np.ascontiguousarray(offsets, np.int64)
         self.cells = np.ascontiguousarray(cells, np.uint32)
         self.values, self.n_cells = np.ascontiguousarray(values, np.float64), n_cells
 
@@ -24,20 +24,20 @@ class Ragged:
 
     @property
     def nbytes(self) -> int:
-        return int(self.starts.nbytes + 12 * (self.starts[-1] - self.starts[0]))
+        return int(self.offsets.nbytes + 12 * (self.offsets[-1] - self.offsets[0]))
 
     def matrix(self) -> Any:
         from scipy.sparse import csr_array
 
-        used = slice(self.starts[0], self.starts[-1])
-        entries = self.values[used], self.cells[used], self.starts - self.starts[0]
-        return csr_array(entries, shape=(len(self.starts) - 1, self.n_cells))
+        used = slice(self.offsets[0], self.offsets[-1])
+        entries = self.values[used], self.cells[used], self.offsets - self.offsets[0]
+        return csr_array(entries, shape=(len(self.offsets) - 1, self.n_cells))
 
     def __getitem__(self, rows: slice | Array) -> Ragged:
         if not isinstance(rows, slice):
             return Ragged.of(self.matrix()[rows])
-        start, stop, _ = rows.indices(len(self.starts) - 1)
-        return Ragged(self.starts[start : stop + 1], self.cells, self.values, self.n_cells)
+        start, stop, _ = rows.indices(len(self.offsets) - 1)
+        return Ragged(self.offsets[start : stop + 1], self.cells, self.values, self.n_cells)
 
 
 class Batch(NamedTuple):
@@ -52,6 +52,13 @@ class Batch(NamedTuple):
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
         rest = (None if field is None else field[rows] for field in self[2:])
         return Batch(size, tuple(part[rows] for part in self.parts), *rest)
+
+    def collapsed(self, keys: Array) -> Batch:
+        """Rows with equal `keys` as one, with their total weight."""
+        distinct, places = np.unique(keys, return_inverse=True)
+        examples = np.empty(len(distinct), np.intp)
+        examples[places] = np.arange(self.size)
+        return self.pick(examples)._replace(weights=np.bincount(places, self.row_weights()))
 
     def row_weights(self) -> Array:
         return np.ones(self.size) if self.weights is None else self.weights

@@ -69,7 +69,7 @@ class Categories:
         return self.ordered, *((levels.dtype, *levels.tolist()) for levels in distinct)
 
     @cached_property
-    def starts(self) -> Array:
+    def offsets(self) -> Array:
         """Where each column begins, if all have an entry for missing and one for each level."""
         return np.cumsum([0, *(len(levels) + 1 for levels in self.levels)])
 

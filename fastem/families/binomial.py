@@ -24,15 +24,10 @@ _COLLAPSE_FROM, _COLLAPSED_COLUMNS = 8192, 6  # rows; and columns, beyond which 
 
 
 def _collapsed(batch: Batch) -> Batch:
-    """Repeated rows as one, with their total weight."""
     cells = batch.parts[0].matrix().toarray().astype(np.int64)
     sizes = cells.max(axis=0) + 1
-    if np.log2(sizes).sum() > 62:
-        return batch
-    keys, places = np.unique(np.ravel_multi_index(cells.T, sizes), return_inverse=True)
-    examples = np.empty(len(keys), np.intp)
-    examples[places] = np.arange(batch.size)
-    return batch.pick(examples)._replace(weights=np.bincount(places, batch.row_weights()))
+    exact = np.log2(sizes).sum() <= 62
+    return batch.collapsed(np.ravel_multi_index(cells.T, sizes)) if exact else batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +80,8 @@ class Binomial(CountFamily):
             [successes, gaps * (varying if self.conditions else self.trials), varying]
         )
         entries = np.hstack([successes > 0, gaps, varying > 0])
-        starts = np.append(0, entries.sum(axis=1).cumsum())
-        return Ragged(starts, entries.nonzero()[1], cells[entries], cells.shape[1]), ways.sum(
+        offsets = np.append(0, entries.sum(axis=1).cumsum())
+        return Ragged(offsets, entries.nonzero()[1], cells[entries], cells.shape[1]), ways.sum(
             axis=1
         )
 
@@ -104,7 +99,7 @@ class Binomial(CountFamily):
         return survey[self.d : 2 * self.d] == n_rows
 
     def n_observed(self, part: Ragged) -> Array:
-        gaps = part.cells[part.starts[0] : part.starts[-1]] // self.d == 1
+        gaps = part.cells[part.offsets[0] : part.offsets[-1]] // self.d == 1
         return self.d - row_sums(part, gaps).astype(np.int64)
 
     @property
@@ -160,7 +155,7 @@ class Binomial(CountFamily):
         return np.hstack([means * (trials if self.conditions else self.trials), trials])
 
     @property
-    def simplex_starts(self) -> Array:
+    def simplex_offsets(self) -> Array:
         return 2 * np.arange(self.d)
 
     def _labels(self, columns: list[Any]) -> list[Label]:

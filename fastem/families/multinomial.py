@@ -68,22 +68,22 @@ class Multinomial(CountFamily):
 
     def coarser(self, k: int) -> Coarsening | None:
         """The commonest columns, and all the others as one. Those tell little about the groups."""
-        n_kept = max(_SEARCH_CELLS // k, _SEARCH_COLUMNS)
-        if len(self.names) <= 2 * n_kept:
+        n_common = max(_SEARCH_CELLS // k, _SEARCH_COLUMNS)
+        if len(self.names) <= 2 * n_common:
             return None
-        kept = np.sort(np.argsort(-self.marginal, kind="stable")[:n_kept])
-        places = np.full(len(self.names), n_kept)
-        places[kept] = np.arange(n_kept)
+        commonest = np.sort(np.argsort(-self.marginal, kind="stable")[:n_common])
+        places = np.full(len(self.names), n_common)
+        places[commonest] = np.arange(n_common)
         marginal = np.bincount(places, self.marginal)
         shares = self.marginal / marginal[places]
         return Coarsening(
-            replace(self, names=self.names[: n_kept + 1], marginal=marginal),
-            partial(_moved, places, n_kept + 1),
+            replace(self, names=self.names[: n_common + 1], marginal=marginal),
+            partial(_moved, places, n_common + 1),
             lambda params: TableParams(params.values[..., places] * shares),
         )
 
     def n_observed(self, part: Ragged) -> Array:
-        return np.full(len(part.starts) - 1, part.n_cells)
+        return np.full(len(part.offsets) - 1, part.n_cells)
 
     @property
     def n_coordinates(self) -> int:
@@ -98,3 +98,7 @@ class Multinomial(CountFamily):
     def sample(self, params: TableParams, labels: Array, rng: np.random.Generator) -> Array:
         probabilities = params.values[0] / params.values[0].sum(axis=1, keepdims=True)
         return rng.multinomial(self.trials, probabilities[labels])
+
+    def _filling(self, params: TableParams, posterior: Array, counts: Array) -> Array:
+        """No count may be missing."""
+        return counts

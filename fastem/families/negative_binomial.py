@@ -7,14 +7,12 @@ interpolate any smooth function of it, such as its log density. Cell b * d + j i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastem import _checks as check
-from fastem._engine.group import Group
 from fastem._sources import Chunk, Source
 from fastem._sources.batch import Ragged
 from fastem._trees import live_index, ratio
@@ -25,6 +23,7 @@ from fastem.families.tables.family import TableMeans, TableParams
 _EXACT_POWER, _LARGEST_POWER = 8, 32  # of two: counts with their own bins, and all counts
 _NODES = 16  # in an octave; interpolation then errs by under 1e-12 of the log density's range
 _LEAST_MEAN, _LEAST_DISPERSION = 1e-10, 1e-8  # which keep logs finite, and are Poisson in effect
+_BACKGROUND = 0.02  # the share of all the rows in a start, which keeps it from being a point
 _NEWTON_STEPS, _QUANTILES = 60, 4096
 
 _N_EXACT = 2**_EXACT_POWER
@@ -48,8 +47,8 @@ def _binned(counts: Array) -> Ragged:
     bins[spread] = (_N_EXACT + _NODES * octaves[:, None] + np.arange(_NODES)).ravel()
     terms = np.polynomial.chebyshev.chebvander(within, _NODES - 1)
     weights[spread] = np.einsum("ij,jk->ik", terms, _LAGRANGE).ravel()
-    starts = np.append(0, sizes.cumsum())[np.append(0, seen.sum(axis=1).cumsum())]
-    return Ragged(starts, bins * d + columns.repeat(sizes), weights, len(_BINS) * d)
+    offsets = np.append(0, sizes.cumsum())[np.append(0, seen.sum(axis=1).cumsum())]
+    return Ragged(offsets, bins * d + columns.repeat(sizes), weights, len(_BINS) * d)
 
 
 def _dispersions(shares: Array, counts: Array, means: Array) -> Array:
@@ -77,20 +76,11 @@ class NegativeBinomial(CountFamily):
     """Independent counts, each with a variance of mean + dispersion * mean**2."""
 
     parameters: ClassVar = ("means", "dispersions")
-    starts: ClassVar = {}
+    fixable: ClassVar = {}
     largest_power: ClassVar = _LARGEST_POWER
     # Interpolation can leave a bin slightly negative.
     _roots: ClassVar[Any] = staticmethod(lambda means: np.sign(means) * np.sqrt(np.abs(means)))
     _squares: ClassVar[Any] = staticmethod(lambda roots: roots * np.abs(roots))
-
-    def _checked(self, values: Mapping[str, Any], spelling: str, k: int) -> Array:
-        shape = k, len(self.names)
-        return np.hstack(
-            [check.bounded(spelling.format(p), values[p], shape) for p in self.parameters]
-        )
-
-    def published(self, params: TableParams) -> dict[str, Any]:
-        return dict(zip(self.parameters, map(np.array, np.split(params.values[0], 2, axis=1))))
 
     def encode(
         self, chunk: Chunk, source: Source, columns: tuple[int, ...], n_threads: int
@@ -163,14 +153,19 @@ class NegativeBinomial(CountFamily):
             np.array([[_binned(q).matrix().mean(axis=0) for q in m] for m in quantiles])
         )
 
+    def around(self, rows: Ragged, shape: tuple[int, int]) -> TableMeans:
+        """Narrow, because components as dispersed as all the rows would never part."""
+        own = self.by_cell(rows).toarray()
+        return TableMeans((own + _BACKGROUND * self.marginal).reshape(*shape, -1))
+
     def split(self, stats: TableMeans, rng: np.random.Generator) -> tuple[TableMeans, TableMeans]:
         """Tilt each histogram smoothly, one half towards its larger counts."""
-        means = 0.9 * stats.means + 0.1 * self.marginal
+        means = stats.means + _BACKGROUND**2 * self.marginal
         histograms, logs = self._by_column(means), np.log1p(_BINS)
         shares = ratio(histograms, histograms.sum(axis=3, keepdims=True))
         offsets = logs - (shares * logs).sum(axis=3, keepdims=True)
         spreads = np.sqrt(np.abs((shares * offsets**2).sum(axis=3, keepdims=True)))
-        tilt = rng.uniform(-0.9, 0.9, spreads.shape) * np.tanh(2 * ratio(offsets, spreads))
+        tilt = np.tanh(rng.normal(0, 4, spreads.shape) * ratio(offsets, spreads))
         tilt = tilt.swapaxes(2, 3).reshape(means.shape)
         return TableMeans(means * (1 + tilt)), TableMeans(means * (1 - tilt))
 
@@ -183,6 +178,3 @@ class NegativeBinomial(CountFamily):
 
     def _filling(self, params: TableParams, posterior: Array, counts: Array) -> Array:
         return posterior @ params.values[0, :, : len(self.names)]
-
-    # It has no table of probabilities, which these would describe.
-    estimates, scores = Group.estimates, Group.scores

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastem import _checks as check
 from fastem._engine.scores import Label
 from fastem._sources import Chunk, Source
 from fastem._sources.batch import Ragged
@@ -22,24 +20,21 @@ class Poisson(CountFamily):
     """Independent counts, each with a variance equal to its mean."""
 
     parameters: ClassVar = ("rates",)
-    starts: ClassVar = {"rates": "rates"}
-
-    def _checked(self, values: Mapping[str, Any], spelling: str, k: int) -> Array:
-        return check.bounded(spelling.format("rates"), values["rates"], (k, len(self.names)))
+    fixable: ClassVar = {"rates": "rates"}
 
     def encode(
         self, chunk: Chunk, source: Source, columns: tuple[int, ...], n_threads: int
     ) -> tuple[Ragged, Array]:
         rows, d = Ragged.of(self._counts(chunk, source, columns)), len(self.names)
         gaps = np.isnan(rows.values)
-        rows = Ragged(rows.starts, rows.cells + gaps * d, np.where(gaps, 1.0, rows.values), 2 * d)
+        rows = Ragged(rows.offsets, rows.cells + gaps * d, np.where(gaps, 1.0, rows.values), 2 * d)
         return rows, -row_sums(rows, log_factorials(rows.values))
 
     def _unobserved(self, survey: Array, n_rows: int) -> Array:
         return survey[len(self.names) :] == n_rows
 
     def n_observed(self, part: Ragged) -> Array:
-        gaps = part.cells[part.starts[0] : part.starts[-1]] >= len(self.names)
+        gaps = part.cells[part.offsets[0] : part.offsets[-1]] >= len(self.names)
         return len(self.names) - row_sums(part, gaps).astype(np.int64)
 
     @property
@@ -80,7 +75,7 @@ class Poisson(CountFamily):
         return posterior @ params.values[0]
 
     @property
-    def simplex_starts(self) -> None:
+    def simplex_offsets(self) -> None:
         return None
 
     def _labels(self, columns: list[Any]) -> list[Label]:

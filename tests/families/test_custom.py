@@ -233,3 +233,9 @@ def test_cells_that_a_family_cannot_take():
             call(FRAME.assign(x=FRAME["x"].mask(FRAME.index == 7)))
         with pytest.raises(ValueError, match=r'row 7, column "x": the value is inf'):
             call(FRAME.assign(x=FRAME["x"].mask(FRAME.index == 7, np.inf)))
+
+
+def test_a_predictor_too_rare_for_the_sample():
+    frame = simulated(200_000).assign(rare=lambda frame: 1.0 * (frame.index % 50_000 == 7))
+    model = lines(columns=["y", "x", "rare"]).fit(frame)
+    assert_allclose(model.params_["line"]["coefficients"][:, :2], [[0, 3], [1, -2]], atol=0.02)

@@ -203,3 +203,25 @@ def test_repeated_binomial_rows_are_collapsed_without_changing_the_fit():
     few, many = (fitted(groups, pd.concat([GAPPY] * n), tol=1e-12) for n in (1, 20))
     assert many.log_likelihood_ == approx(20 * few.log_likelihood_)
     assert_allclose(many.weights_, few.weights_, atol=1e-5)
+
+
+@pytest.mark.parametrize("means", [(2, 32), (5, 50), (10, 1000), (2, 30, 300)], ids=str)
+@pytest.mark.parametrize("seed", range(3))
+def test_negative_binomials_part_though_one_could_cover_them_all(means, seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(rng.gamma(5, rng.choice(means, (1000, 1)) / 5))
+    truth = np.log(stats.nbinom.pmf(counts, 5, 5 / (5 + np.array(means))).mean(axis=1)).sum()
+    model = Mixture(len(means), families=[("own", NegativeBinomial(), 0)], random_state=seed)
+    assert model.fit(counts).log_likelihood_ > truth
+
+
+@pytest.mark.parametrize("change", [{"poisson": "p1"}, {"families": [("a", Poisson(), "p1")]}])
+def test_a_warm_start_needs_the_same_groups(change):
+    model = fitted([("a", Poisson(), "p0")])
+    with pytest.raises(ValueError, match="not those of the fit to go on from"):
+        model.set_params(warm_start=True, **change).fit(FRAME)
+
+
+def test_a_covariance_type_that_would_be_ignored_is_refused():
+    with pytest.raises(ValueError, match=r"pass it to Gaussian\(\)"):
+        fitted([("a", Gaussian(), ["g0", "g1"])], covariance_type="diag")

@@ -95,7 +95,7 @@ class CentredPlan:
             packer()
         return True
 
-    def layout(self, at: int) -> MomentCells:
+    def moment_cells(self, at: int) -> MomentCells:
         starts = at + self._stride * np.arange(self._k)
         conditional = at + self._stride * self._k if self._gaps else 0
         return MomentCells(self.about, starts, self._cells, starts, self._cells, conditional)
@@ -113,7 +113,7 @@ class CentredPlan:
         if completed is not None:
             steps = steps._replace(statistics=[space.bind(gaps.add_completed, x, completed)])
         if self._gaps:
-            return self._gaps.around(steps, numbers, space, x, self.layout(at or 0).gaps)
+            return self._gaps.around(steps, numbers, space, x, self.moment_cells(at or 0).gaps)
         load = space.bind(load_columns, numbers, numbers.shape[1], x)
         return steps._replace(densities=[load, *steps.densities], source=numbers)
 
@@ -202,9 +202,11 @@ class PooledPlan:
         near = self._reach[self._live].max() < self._limit
         return bool(near and (self._tied is None or self._tied.pack()))
 
-    def layout(self, at: int) -> MomentCells:
+    def moment_cells(self, at: int) -> MomentCells:
         starts = at + self._starts
-        second = self._tied.layout(starts[-1])[3:5] if self._tied else (starts[:-1], self._cells)
+        second = (
+            self._tied.moment_cells(starts[-1])[3:5] if self._tied else (starts[:-1], self._cells)
+        )
         return MomentCells(self.about, starts[:-1], self._cells, *second, 0)
 
     def steps(self, numbers: Array, space: Workspace, at: int | None) -> Steps:

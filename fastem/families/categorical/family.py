@@ -132,12 +132,12 @@ class Categorical(TableFamily):
             for j, (old, name) in enumerate(zip(self.levels, self.names))
         )
         wider = self.with_levels(levels, True, found.n_rows)
-        kept = np.concatenate([Matcher(new)(old) for new, old in zip(levels, self.levels)])
-        kept += wider.simplex_starts.repeat(self.packing.n_levels)
+        old_cells = np.concatenate([Matcher(new)(old) for new, old in zip(levels, self.levels)])
+        old_cells += wider.simplex_offsets.repeat(self.packing.n_levels)
 
         def widen(cells: Array) -> Array:
             out = np.full((*cells.shape[:-1], wider.n_coordinates), _UNSEEN)
-            out[..., kept] = cells
+            out[..., old_cells] = cells
             return out
 
         marginal = None if self.marginal is None else widen(self.marginal)
@@ -148,18 +148,18 @@ class Categorical(TableFamily):
         return [Matcher(levels) for levels in self.levels]
 
     @cached_property
-    def simplex_starts(self) -> Array:
+    def simplex_offsets(self) -> Array:
         """Where each column's cells start."""
         return self.packing.n_levels.cumsum() - self.packing.n_levels
 
     def by_column(self, cells: Array) -> list[Array]:
-        return np.split(cells, self.simplex_starts[1:], axis=-1)
+        return np.split(cells, self.simplex_offsets[1:], axis=-1)
 
     def encode(
         self, chunk: Chunk, source: Source, columns: tuple[int, ...], n_threads: int
     ) -> tuple[Array, None]:
         found = cast(Categories, chunk.categories)
-        tables = found.starts, self._digits(found), self.packing.groups
+        tables = found.offsets, self._digits(found), self.packing.groups
         codes = pack(found.codes, *tables, n_threads)
         if codes is None:
             self._check_known(chunk, source, columns)  # they may be in rows of weight 0
@@ -181,7 +181,7 @@ class Categorical(TableFamily):
                     for p in (-2, *match(levels))
                 ]
             )
-            sizes = np.diff(found.starts)
+            sizes = np.diff(found.offsets)
             digits = np.where(places < 0, (self.packing.radices - 1).repeat(sizes), places)
             digits *= self.packing.strides.repeat(sizes)
             digits[(places == -1) & (not self.unknown_is_missing)] = UNKNOWN_DIGIT
@@ -218,12 +218,7 @@ class Categorical(TableFamily):
         return self._collapse if few or distinct < sample.size / 2 else None
 
     def _collapse(self, batch: Batch) -> Batch:
-        """Replace repeated rows by one with their total weight."""
-        (codes,) = batch.parts
-        keys, groups = np.unique(self.packing.keys(codes), return_inverse=True)
-        examples = np.empty(len(keys), np.intp)
-        examples[groups] = np.arange(batch.size)
-        return Batch(len(keys), (codes[examples],), np.bincount(groups, batch.row_weights()))
+        return batch.collapsed(self.packing.keys(batch.parts[0]))
 
     def n_observed(self, part: Array) -> Array:
         answers = np.diff(self.packing.levels_of_cells.indptr)
@@ -238,9 +233,9 @@ class Categorical(TableFamily):
         from scipy.sparse import csr_array
 
         cells, matrix = (part + self.packing.offsets).ravel(), self.packing.levels_of_cells
-        starts = np.arange(0, len(cells) + 1, part.shape[1])
+        offsets = np.arange(0, len(cells) + 1, part.shape[1])
         return (
-            csr_array((np.ones(len(cells)), cells, starts), (len(part), matrix.shape[0])) @ matrix
+            csr_array((np.ones(len(cells)), cells, offsets), (len(part), matrix.shape[0])) @ matrix
         )
 
     def cost(self, k: int) -> Cost:
@@ -262,7 +257,7 @@ class Categorical(TableFamily):
         return _apply(self.packing.cells_of_levels, totals)
 
     def _totals(self, cells: Array) -> Array:
-        return np.add.reduceat(cells, self.simplex_starts, axis=2).repeat(
+        return np.add.reduceat(cells, self.simplex_offsets, axis=2).repeat(
             self.packing.n_levels, axis=2
         )
 

@@ -81,7 +81,7 @@ def _take_inventory(
             n_rows += chunk.size if chunk.weights is None else int(np.count_nonzero(chunk.weights))
             weight += chunk.size if chunk.weights is None else chunk.weights.sum()
         entries = counts.tolist()
-        for j, (start, levels) in enumerate(zip(columns.starts.tolist(), columns.levels)):
+        for j, (start, levels) in enumerate(zip(columns.offsets.tolist(), columns.levels)):
             found = zip([None, *levels.tolist()], entries[start : start + len(levels) + 1])
             counters[j].update({level: n for level, n in found if n})
             if columns.ordered[j]:
@@ -99,7 +99,7 @@ def _tally(columns: Categories, weights: Array | None, n_threads: int, weighted:
         )
         return np.concatenate(list(sums))
     codes = columns.codes if weights is None or weights.all() else columns.codes[:, weights > 0]
-    return tally(codes, columns.starts, n_threads)
+    return tally(codes, columns.offsets, n_threads)
 
 
 def check_spellings(inventory: Inventory, table: Source, columns: Sequence[int]) -> None:

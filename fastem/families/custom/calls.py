@@ -65,20 +65,23 @@ class Calls(NamedTuple):
     stat_shapes: Shapes
 
     @classmethod
-    def probed(cls, family: Family, X: Array) -> Calls:
-        """With the shapes that one component's statistics and parameters turn out to have."""
-        calls, resp = cls(family, {}, {}), np.ones((len(X), 1))
-        stats = family.statistics(X, resp, None)
-        calls = calls._replace(stat_shapes=shapes_of(stats, calls._result("statistics")))
-        sums = calls.finite("statistics", calls.statistics(X, resp, None), X)
+    def of_statistics(cls, family: Family, X: Array) -> Calls:
+        """With the shapes that one component's statistics turn out to have."""
+        calls, stats = cls(family, {}, {}), family.statistics(X, np.ones((len(X), 1)), None)
+        return calls._replace(stat_shapes=shapes_of(stats, calls._result("statistics")))
+
+    @classmethod
+    def probed(cls, family: Family, X: Array, sums: Array, n_rows: int) -> Calls:
+        """With its parameters' shapes too, from the `sums` of all the rows. `X` are some."""
+        calls, counts = cls.of_statistics(family, X), np.full(1, float(n_rows))
         try:
-            params = family.maximise(named(sums, calls.stat_shapes), resp.sum(axis=0))
+            params = family.maximise(named(sums, calls.stat_shapes), counts)
         except np.linalg.LinAlgError as error:
             raise ValueError(
                 f"{calls._name('maximise')} failed on all the rows: {error}"
             ) from error
         calls = calls._replace(param_shapes=shapes_of(params, calls._result("maximise")))
-        values = calls.finite("maximise", calls.maximise(sums, resp.sum(axis=0)), X)
+        values = calls.finite("maximise", calls.maximise(sums, counts), X)
         calls.finite("log_density", np.maximum(calls.log_density(X, values), 0), X)
         return calls
 

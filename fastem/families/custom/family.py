@@ -38,11 +38,17 @@ _EXAMPLES = 256  # rows whose own statistics show how statistics vary
 _WHITENED = 128  # statistics; more are only standardised, as the examples cannot span them
 _TILE_CELLS = 1 << 16  # rows times components: enough to spread the cost of calling Python
 _HANDFUL = 5  # rows, at most, that a start's component is fitted to, or a spike sits on
+_SMOOTHING = 1e-10  # average rows added to each component, so that a rare cell is never all 0
 _ROOM = 0.9  # of the way to a statistic's bound, that an accelerated step may go
 
 
 class Values(NamedTuple):
     values: Array  # (models, components, values): parameters, or averages of statistics
+
+
+def _check_range(survey: Array) -> None:
+    if np.isinf(survey).any():
+        raise OutOfRange
 
 
 class _Plan:
@@ -103,19 +109,19 @@ class Custom(Group):
         return np.asarray(chunk.numbers, np.float64), None
 
     def survey(self, part: Array, n_threads: int) -> Array:
-        """How many cells are out of range."""
-        return np.array([np.count_nonzero(np.abs(part) > LARGEST)])
+        """The statistics of one component that holds every row."""
+        if (np.abs(part) > LARGEST).any():
+            return np.full(1, np.inf)
+        X, calls = frozen(part), Calls.of_statistics(self.family, frozen(part[:_EXAMPLES]))
+        return calls.finite("statistics", calls.statistics(X, np.ones((len(X), 1)), None), X)[0]
 
     def calibrated(self, survey: Array, n_rows: int, sample: Array, weights: Array) -> Self:
-        if survey.any():
-            raise OutOfRange
-        group = replace(self, calls=Calls.probed(self.family, frozen(sample)))
-        marginal = group.calls.statistics(frozen(sample), weights[:, None] / weights.sum(), None)
-        return replace(group, marginal=marginal[0], examples=group._of_each(sample[:_EXAMPLES]))
+        _check_range(survey)
+        group = replace(self, calls=Calls.probed(self.family, frozen(sample), survey[None], n_rows))
+        return replace(group, marginal=survey / n_rows, examples=group._of_each(sample[:_EXAMPLES]))
 
     def adapted(self, survey: Array, part: Array, batch: Batch) -> Self:
-        if survey.any():
-            raise OutOfRange
+        _check_range(survey)
         return self
 
     def _of_each(self, rows: Array) -> Array:
@@ -169,10 +175,8 @@ class Custom(Group):
     ) -> Callable[[Values, Array], None]:
         def maximise(stats: Values, counts: Array) -> None:
             for m in np.flatnonzero(live):
-                empty = counts[m] <= 0  # they get stand-ins, and so cannot fail the others
-                sizes = np.where(empty, 1.0, counts[m])
-                averages = np.where(empty[:, None], self.marginal, stats.values[m])
-                values = self.calls.maximise(averages * sizes[:, None], sizes)
+                sums = stats.values[m] * counts[m, :, None] + _SMOOTHING * self.marginal
+                values, empty = self.calls.maximise(sums, counts[m] + _SMOOTHING), counts[m] <= 0
                 if previous:
                     empty |= (counts[m] < 0.5) & ~np.isfinite(values).all(axis=1)
                     values[empty] = previous.values[m, empty]

@@ -69,7 +69,7 @@ class Gaussian(Group):
     learnt: ClassVar = ("columns", "missing")
     continuous: ClassVar = True
     parameters: ClassVar = ("means", "covariances")
-    starts: ClassVar = {"means": "means", "covariances": "precisions"}
+    fixable: ClassVar = {"means": "means", "covariances": "precisions"}
     merge_surveys: ClassVar[Any] = np.minimum
 
     @property
@@ -226,7 +226,7 @@ class Gaussian(Group):
     def collector(
         self, plan: Any, params: GaussianParams, sums: Array, at: int, stats: Any, live: Array
     ) -> Launch:
-        arguments = plan.layout(at), sums, params.means, stats.for_kernels
+        arguments = plan.moment_cells(at), sums, params.means, stats.for_kernels
         return Launch(collect, arguments, len(live), live=live)
 
     def rounding_check(

@@ -28,9 +28,9 @@ def conditional_means(predictor: Predictor, index: int, batch: Batch, n_threads:
         block = -(-len(rows) // n_threads)
         space = packed.workspace(part, block, n_threads)
         steps = packed.steps(part, space, statistics=False)
-        steps[index] = plan.steps(part.parts[index], space, packed.starts[index], means)
+        steps[index] = plan.steps(part.parts[index], space, packed.offsets[index], means)
         sizes: Any = {"n_rows": len(rows), "block_rows": block, "call_blocks": n_threads}
-        sizes["n_sums"] = packed.starts[index + 1]
+        sizes["n_sums"] = packed.offsets[index + 1]
         list(driver.BlockSums(space, steps, packed.constants, packed.live, **sizes))
         numbers[rows] = np.where(np.isnan(numbers[rows]), means, numbers[rows])
     return numbers

@@ -25,8 +25,8 @@ def log_factorials(values: Array) -> Array:
 
 def row_sums(rows: Ragged, values: Array) -> Array:
     """`values` has one item for each of the rows' entries, counted from their first."""
-    sums = np.add.reduceat(np.append(values, 0.0), rows.starts[:-1] - rows.starts[0])
-    return np.where(np.diff(rows.starts) > 0, sums, 0.0)
+    sums = np.add.reduceat(np.append(values, 0.0), rows.offsets[:-1] - rows.offsets[0])
+    return np.where(np.diff(rows.offsets) > 0, sums, 0.0)
 
 
 def refuse(chunk: Chunk, source: Source, columns: tuple[int, ...], bad: Array, why: str) -> None:
@@ -52,7 +52,7 @@ class CountFamily(TableFamily):
 
     def survey(self, part: Ragged, n_threads: int) -> Array:
         """How many entries each cell has."""
-        return np.bincount(part.cells[part.starts[0] : part.starts[-1]], minlength=part.n_cells)
+        return np.bincount(part.cells[part.offsets[0] : part.offsets[-1]], minlength=part.n_cells)
 
     def _unobserved(self, survey: Array, n_rows: int) -> Array:
         """Flags for the columns that are missing in every row."""
@@ -72,8 +72,8 @@ class CountFamily(TableFamily):
         return Cost((12 * self.entries + 20) * width, self.n_coordinates * width, row_bytes)
 
     def _filling(self, params: TableParams, posterior: Array, counts: Array) -> Array:
-        """The expected value of each of the rows' `counts`, if they may be missing."""
-        return counts
+        """The expected value of each of the rows' `counts`."""
+        raise self.lacks("impute")
 
     def impute(
         self, predictor: Any, index: int, chunk: Chunk, batch: Batch, n_threads: int

@@ -68,7 +68,7 @@ class TableFamily(Group):
     Params: ClassVar[Any] = TableParams
     learnt: ClassVar[tuple[str, ...]] = ("marginal",)
     parameters: ClassVar[tuple[str, ...]] = ("probabilities",)
-    starts: ClassVar[Mapping[str, str]] = {"probabilities": "probabilities"}
+    fixable: ClassVar[Mapping[str, str]] = {"probabilities": "probabilities"}
     rows_are_values: ClassVar[bool] = False  # whether rows are sparse counts, one for each value
 
     @property
@@ -80,16 +80,20 @@ class TableFamily(Group):
         prior = isinstance(estimator.prior, str)
         return replace(self, names=names, fixed=fixed, alpha=alpha, prior=prior)
 
-    @abstractmethod
     def _checked(self, values: Mapping[str, Any], spelling: str, k: int) -> Array:
-        """One model's (components, values), from their public form."""
+        """One model's (components, values). By default each of `parameters` has a value for every
+        column, which is not negative, and they stand side by side."""
+        shape = k, len(self.names)
+        return np.hstack(
+            [check.bounded(spelling.format(p), values[p], shape) for p in self.parameters]
+        )
 
     def initial(self, values: Mapping[str, Any], spelling: str, k: int) -> dict[str, Array]:
         return {"values": self._checked(values, spelling, k)[None]} if values else {}
 
     def published(self, params: TableParams) -> dict[str, Any]:
-        key, values = self.parameters[0], np.array(params.values[0])
-        return {key: self.shaped(key, values, len(values))}
+        pairs = zip(self.parameters, np.split(params.values[0], len(self.parameters), axis=1))
+        return {key: self.shaped(key, np.array(values), len(values)) for key, values in pairs}
 
     def restored(self, values: Mapping[str, Any], spelling: str, k: int) -> tuple[Self, Any]:
         return self, TableParams(self._checked(values, spelling, k)[None])
@@ -231,11 +235,15 @@ class TableFamily(Group):
         return TableMeans(means * (1 + tilt)), TableMeans(means * (1 - tilt))
 
     @property
-    def simplex_starts(self) -> Array | None:
+    def simplex_offsets(self) -> Array | None:
         """Where each set of values that sums to 1 begins; None if they are rates."""
         return np.zeros(1, int)
 
     def scores(self, params: TableParams, degenerate: Array) -> Scores:
+        if (
+            len(self.parameters) > 1
+        ):  # then the values are not just the cells' probabilities or rates
+            return super().scores(params, degenerate)
         from fastem.families.tables.scores import TableScores  # loads SciPy
 
         smoothed = self.alpha > DEFAULT_ALPHA or self.prior  # the default only keeps logs finite
@@ -250,4 +258,6 @@ class TableFamily(Group):
     def estimates(
         self, params: TableParams, columns: list[Any]
     ) -> dict[str, tuple[list[Label], Array]]:
+        if len(self.parameters) > 1:
+            return super().estimates(params, columns)
         return {self.parameters[0]: (self._labels(columns), params.values[0])}

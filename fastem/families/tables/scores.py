@@ -30,7 +30,7 @@ class TableScores(Scores):
     """The log density is the sum of count x log(value) over the cells, less any exposure x rate."""
 
     def __init__(self, family: Any, values: Array, smoothed: bool) -> None:
-        self.family, self.rates = family, family.simplex_starts is None
+        self.family, self.rates = family, family.simplex_offsets is None
         self.values = np.where(values > _ZERO, values, 0.0)
         self.inverses = (self.values > 0) / np.maximum(self.values, _ZERO)
         self.fixed = family.held
@@ -48,7 +48,7 @@ class TableScores(Scores):
             return np.arange(0), csr_array((len(values), 0))
         if self.rates:
             return np.arange(len(values)), diags_array(np.sqrt(values), format="csr")
-        return simplex_moves(values, self.family.simplex_starts)
+        return simplex_moves(values, self.family.simplex_offsets)
 
     def fill(self, part: Any, shares: Array, out: Array) -> Array:
         if self.fixed:
