@@ -123,6 +123,9 @@ class BaseMixture(UncertaintyMixin):
         return self
 
     def _features_to_go_on_with(self) -> Features:
+        stream = vars(self).get("_stream")
+        if stream and stream.published.matches(vars(self)):  # which spares restoring the model
+            return stream.features
         return self._restored().features
 
     def _choose_columns(

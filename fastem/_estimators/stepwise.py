@@ -41,6 +41,7 @@ class Progress(NamedTuple):
     scale: float | None = None  # observations for each unit of weight, fixed by the first rows
     n_labelled: int = 0
     history: tuple[float, ...] = ()
+    features: Features | None = None
     published: Snapshot | None = None  # the rest holds only while the estimator matches this
 
 
@@ -68,7 +69,9 @@ def continue_fit(
         "n_passes_": 1,
     }
     published = Snapshot(vars(estimator) | attributes)
-    return attributes | {"_stream": state._replace(history=history, published=published)}
+    return attributes | {
+        "_stream": state._replace(history=history, features=features, published=published)
+    }
 
 
 def _batches(job: Job, model: Model) -> Iterator[Stream[Chunk]]:

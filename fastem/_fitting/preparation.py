@@ -183,7 +183,7 @@ def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | No
 def adapt(surveyed: Surveyed) -> tuple[tuple[Group, ...], Rows]:
     """Make groups that have already been fitted ready for one more batch of a stream."""
     rows = _held(surveyed.rows, surveyed.groups, _in_place(surveyed))
-    small = rows.held is not None and rows.size <= _CALIBRATION_ROWS
+    small = rows.held is not None and rows.size <= _FEW_ROWS
     sample = (
         rows.held if rows.held and small else _draw(rows, 0, 1, None, _row_bytes(surveyed.groups))
     )

@@ -111,6 +111,8 @@ class FileSource(BlockSource):
         self.direct = all(file.direct for file in self._files)
         if all(file.n_rows is not None for file in self._files):
             self.n_rows = sum(file.n_rows or 0 for file in self._files)
+            if not self.n_rows and _suffix(first.path) in _TEXT:
+                raise ValueError(f"There are no rows in {self.place()}, only a header.")
             check_shape((self.n_rows, self.n_columns), self.place())
 
     def _with_keys(self, block: Block, index: int, size: int) -> Block:
