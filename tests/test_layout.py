@@ -52,11 +52,13 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(paths)
 
 
-@pytest.mark.parametrize("layer", ["_mixing", "_engine", "_fitting", "_inference"])
+@pytest.mark.parametrize("layer", ["_mixing", "_engine", "_fitting", "_inference", "_report"])
 def test_no_particular_family_is_named(layer):
     names = {name for name in vars(families) if name[0].isupper()} - {"Family"}
     pattern = "|".join(re.sub("(?<=.)(?=[A-Z])", "[ _]?", name) for name in names)
     assert len(names) >= 6
+    if layer == "_report":  # where this is a kind of column
+        pattern = "|".join(name for name in pattern.split("|") if name != "Categorical")
     for path in (PACKAGE / layer).rglob("*.py"):
         text = path.read_text(encoding="utf-8")
         assert not re.findall(f"(?i){pattern}|fastem.families", text), path

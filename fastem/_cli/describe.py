@@ -83,21 +83,21 @@ def _whole(count: float) -> float:
 
 
 def _read(
-    table: Source, forced: set[int], weights: int | None, budget: Budget, n_threads: int | None
+    source: Source, forced: set[int], weights: int | None, budget: Budget, n_threads: int | None
 ) -> dict[str, Any]:
-    chosen = dict.fromkeys([*free_columns(table, [weights]), *sorted(forced)])
+    chosen = dict.fromkeys([*free_columns(source, [weights]), *sorted(forced)])
     columns = {c: _Column(c in forced, n_threads) for c in chosen}
-    numeric = {c: table.numeric(c) and c not in forced for c in columns}
+    numeric = {c: source.numeric(c) and c not in forced for c in columns}
     numbers, others = (tuple(c for c in columns if numeric[c] == so) for so in (True, False))
     n_rows = 0
-    for chunk in table.read(Request(numbers, others, weights=weights), budget):
+    for chunk in source.read(Request(numbers, others, weights=weights), budget):
         n_rows += chunk.size
-        check_range(chunk, table, numbers, None)
+        check_range(chunk, source, numbers, None)
         for c, values in zip(numbers, () if chunk.numbers is None else chunk.numbers.T):
             columns[c].add_numbers(values, chunk.weights)
         for c, coded in zip(others, chunk.categories or ()):
             columns[c].add_levels(coded, chunk.weights)
-    names = table.names or range(table.n_columns)
+    names = source.names or range(source.n_columns)
     return {"rows": n_rows, "columns": [{"name": names[c]} | columns[c].record() for c in columns]}
 
 
@@ -124,12 +124,12 @@ def describe(
       fastem describe trips.csv
       fastem describe "survey/*.parquet" --categorical q1,q2 --json
     """
-    with counted(open_source(take_scan(options))) as table:
+    with counted(open_source(take_scan(options))) as source:
         forced, budget = (
-            set(map(table.position, categorical or ())),
+            set(map(source.position, categorical or ())),
             Budget(memory_limit, thread_count(n_threads)),
         )
-        result = _read(table, forced, column_or_values(table, weights), budget, n_threads)
+        result = _read(source, forced, column_or_values(source, weights), budget, n_threads)
     if as_json:
         echo_json(result)
     else:

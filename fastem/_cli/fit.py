@@ -14,6 +14,7 @@ from fastem._cli.options import (
     NAMES,
     component_counts,
     given,
+    groups,
     json_or_word,
     option,
     reads_data,
@@ -31,7 +32,8 @@ _FAMILIES = {
     "categorical": fastem.CategoricalMixture,
     "multinomial": fastem.MultinomialMixture,
 }
-_KINDS = {"gaussian", "categorical", "poisson"}
+_KINDS = {"gaussian", "categorical", "poisson", "families"}
+_MIXED = "--gaussian, --categorical, --poisson and --group"
 _SELECTABLE = ["n_components", "covariance_type"]
 
 _model = partial(option, section="The model")
@@ -60,6 +62,16 @@ _start = partial(option, section="Starting values", type=json_or_word, metavar="
 @_model("--gaussian", **NAMES, help="For mixed columns: the measurements.")
 @_model("--categorical", **NAMES, help="For mixed columns: the categories.")
 @_model("--poisson", **NAMES, help="For mixed columns: the counts.")
+@_model(
+    "--group",
+    "--families",
+    "families",
+    type=(str, str),
+    multiple=True,
+    callback=groups,
+    metavar="FAMILY A,B",
+    help='For mixed columns: any group, such as NegativeBinomial visits or "Binomial(10)" a,b.',
+)
 @_model(
     "--covariance-type",
     **NAMES,
@@ -140,7 +152,7 @@ def fit(
     if output is not None:
         _check_output(output, inputs)
     if source.columns and arguments.keys() & _KINDS:
-        raise click.UsageError("--gaussian, --categorical and --poisson replace --columns.")
+        raise click.UsageError(f"{_MIXED} replace --columns.")
     model = _estimator(family, warm_start, arguments)
     lists = {name: arguments.pop(name) for name in _SELECTABLE if name in arguments}
     model.set_params(**{"verbose": int(sys.stderr.isatty())} | arguments)
@@ -167,7 +179,7 @@ def _estimator(family: str | None, warm_start: str | None, arguments: dict[str, 
     """An estimator that takes all of `arguments`."""
     mixed = arguments.keys() & _KINDS
     if mixed and family:
-        raise click.UsageError("--gaussian, --categorical and --poisson replace --family.")
+        raise click.UsageError(f"{_MIXED} replace --family.")
     kind: Any = fastem.Mixture if mixed else _FAMILIES[family or "gaussian"]
     model = fastem.load(warm_start).set_params(warm_start=True) if warm_start else kind()
     if (mixed or family) and type(model) is not kind:

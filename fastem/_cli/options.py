@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from fastem import families
 from fastem._sources import Scan, scan
 from fastem._sources.text.options import CsvOptions
 
@@ -53,6 +54,23 @@ def json_or_word(text: str) -> Any:
         if text.lstrip().startswith(("[", "{")):
             raise click.BadParameter(f"{text} is not JSON: {error.msg}.") from None
         return text
+
+
+def groups(ctx: click.Context, parameter: click.Parameter, given: tuple[Any, ...]) -> Any:
+    """The argument `families`. Each group is named after its columns."""
+    kinds = {name.lower(): kind for name, kind in vars(families).items() if name[0].isupper()}
+    del kinds["family"]
+    found = []
+    for family, columns in given:
+        name, _, setting = family.removesuffix(")").partition("(")
+        try:
+            kind = kinds[name.lower().replace("-", "").replace("_", "")]
+            group = kind(*[json_or_word(setting)] if setting else [])
+        except (KeyError, TypeError):
+            usage = [f"{k.__name__}({', '.join(k.__match_args__)})" for k in kinds.values()]
+            raise click.BadParameter(f"{family} is not one of {', '.join(usage)}.") from None
+        found.append((columns, group, _split(ctx, parameter, (columns,))))
+    return found or None
 
 
 def component_counts(text: str) -> list[int]:

@@ -47,5 +47,5 @@ def predict(
         del options["handle_unknown"]  # there are no levels to be unknown
     # The limits that the fit ran under were those of another run, perhaps on another machine.
     estimator.set_params(**{"n_threads": None, "memory_limit": None} | given(options))
-    with counted(open_source(source, expected=estimator._restored().features.names)) as table:
-        estimator.predict_to(table, output, keep or (), proba, exact_text)
+    with counted(open_source(source, expected=estimator._restored().features.names)) as watched:
+        estimator.predict_to(watched, output, keep or (), proba, exact_text)

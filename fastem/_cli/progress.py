@@ -11,21 +11,21 @@ from fastem._sources import Budget, Chunk, Request, Source
 
 
 @contextmanager
-def counted(table: Source) -> Iterator[Source]:
+def counted(source: Source) -> Iterator[Source]:
     """The same table, but on a terminal, reading it moves a bar."""
     if not sys.stderr.isatty():
-        yield table
+        yield source
         return
     from tqdm import tqdm
 
-    total = getattr(table, "n_rows", None)
+    total = getattr(source, "n_rows", None)
     with tqdm(total=total, desc="reading", unit=" rows", unit_scale=True, leave=False) as bar:
 
         def read(request: Request, budget: Budget) -> Iterator[Chunk]:
-            for chunk in table.read(request, budget):
+            for chunk in source.read(request, budget):
                 yield chunk
                 bar.update(chunk.size)
 
-        watched = copy.copy(table)
+        watched = copy.copy(source)
         watched.read = read  # type: ignore[method-assign]
         yield watched

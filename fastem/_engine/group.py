@@ -11,7 +11,7 @@ on the models that are `live`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -19,6 +19,7 @@ import numpy as np
 
 from fastem._engine.rows import Rows
 from fastem._engine.scores import Label, Scores
+from fastem._kernels.runtime.threads import Stage
 from fastem._kernels.tile import Steps, Workspace
 from fastem._sources import Chunk, Source
 from fastem._sources.batch import Batch
@@ -30,6 +31,9 @@ LARGEST = 1e140
 
 TILE_BYTES = 8192
 """Of one column, unless a family asks for less to stay in cache, or for more to spread a cost."""
+
+SEED_SHARE = 0.3
+"""Of a start's statistics that come from its seed. The rest are the average row's."""
 
 
 class OutOfRange(Exception):
@@ -46,8 +50,12 @@ class Plan(Protocol):
     constants: Array  # the part of each component's log density that is the same for all rows
     n_sums: int
 
-    def pack(self) -> bool:
-        """Read the parameters afresh, and say whether this form suits them."""
+    @property
+    def packers(self) -> list[Stage]:
+        """They read the parameters afresh."""
+
+    def suits(self) -> bool:
+        """Whether this form suits the parameters that were last packed."""
 
     def steps(self, part: Any, space: Workspace, at: int | None, /) -> Steps: ...
 
@@ -64,8 +72,8 @@ class Vectors(NamedTuple):
 class Extrapolation(NamedTuple):
     """A group's share of an accelerated step."""
 
-    locate: Callable[[], None]  # fills the trial's IMAGE, and its GRADIENT: information times step
-    limit_step: Callable[[], None]  # lowers `allowed`, where a component would become invalid
+    locate: Stage  # fills the trial's IMAGE, and its GRADIENT: information times step
+    limit_step: Stage  # lowers `allowed`, where a component would become invalid
     statistics: Callable[[], Any]  # at the trial's POSITION
 
 
@@ -104,6 +112,8 @@ class Group(ABC):
     """Its fields that come from the data, as opposed to the user's settings."""
     continuous: ClassVar[bool] = False
     """Whether its part is a matrix of measurements, between whose rows distance makes sense."""
+    compositional: ClassVar[bool] = False
+    """Whether its part is sparse counts that share out a total, with a parameter for each."""
     audited: ClassVar[bool] = False
     """Whether it runs a user's code, whose results are then checked at every step."""
 
@@ -227,7 +237,7 @@ class Group(ABC):
     @abstractmethod
     def collector(
         self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array
-    ) -> Callable[[], None]:
+    ) -> Stage:
         """Fills `stats` from the cells of `sums` that start `at`."""
 
     @abstractmethod
@@ -242,11 +252,12 @@ class Group(ABC):
         """Whether it is worth trying to have all components work about one point."""
         return False
 
-    def rounding_check(
-        self, stats: Any, dtype: np.dtype[Any], live: Array, n_threads: int
-    ) -> Callable[[], bool]:
-        """Says whether `stats` are sound, or so spoilt that the pass must be repeated."""
-        return lambda: True
+    def rounding_checks(
+        self, stats: Any, dtype: np.dtype[Any], spoilt: Array, live: Array, n_threads: int
+    ) -> Iterable[Stage]:
+        """Each sets `spoilt[0]` if rounding has cost `stats` so much that the pass must be
+        repeated."""
+        return ()
 
     def recentre(self, plan: Any, stats: Any) -> None:
         """Make a float64 plan ready to repeat the pass that gave spoilt `stats`."""
@@ -281,9 +292,14 @@ class Group(ABC):
     def log_prior(self, params: Any) -> Array:
         return np.zeros(len(params[0]))
 
-    @abstractmethod
+    @property
+    def generative(self) -> bool:
+        """Whether its parameters alone say what its rows are like, as `expected` needs."""
+        return True
+
     def expected(self, params: Any) -> Any:
         """The statistics of rows drawn from `params`."""
+        raise self.lacks("go on by partial_fit from its parameters alone. Use warm_start=True")
 
     # Acceleration
 
@@ -342,6 +358,10 @@ class Group(ABC):
     @abstractmethod
     def n_observed(self, part: Any) -> Array:
         """How many of each row's cells are not missing."""
+
+    def moments(self, params: Any) -> tuple[Array, Array]:
+        """A `continuous` group's (k, d) means, and its covariances or only their diagonals."""
+        raise self.lacks("be drawn")
 
     def cautions(self) -> Iterator[str]:
         """What to warn of, about the data that it was fitted to."""

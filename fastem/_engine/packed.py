@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fastem._engine.model import Model, Params
 from fastem._kernels import driver
 from fastem._kernels.mixing import add_constants
-from fastem._kernels.runtime.threads import Launch, workers_for
+from fastem._kernels.runtime.threads import Launch, in_turn, workers_for
 from fastem._kernels.tile import Steps, Workspace
 from fastem._sources.batch import Batch
 from fastem._trees import owned
@@ -48,10 +49,12 @@ class Packed:
         self.constants: Array = np.zeros(params.weights.shape)
         self.base = np.zeros(len(live))
         parts = tuple(plan.constants for plan in self.plans)
-        self._summed = np.zeros(params.weights.shape) if len(parts) > _MOST_BOUND else None
-        parts = parts if self._summed is None else (self._summed,)
+        packers = [packer for plan in self.plans for packer in plan.packers]
+        if len(parts) > _MOST_BOUND:
+            packers.append(partial(np.sum, parts, 0, out=(total := np.zeros(parts[0].shape))))
+            parts = (total,)
         arguments = params.weights, parts, self.constants, self.base
-        self._add_constants = Launch(add_constants, arguments, len(live), live=live)
+        self._pack = in_turn([*packers, Launch(add_constants, arguments, len(live), live=live)])
         self.offsets = [driver.COUNTS + model.n_components]
         for plan in self.plans:
             self.offsets.append(self.offsets[-1] + plan.n_sums)
@@ -70,13 +73,8 @@ class Packed:
 
     def pack(self) -> bool:
         """Say whether the form suits the live models."""
-        for plan in self.plans:
-            if not plan.pack():
-                return False
-        if self._summed is not None:
-            self._summed[:] = sum(plan.constants for plan in self.plans)
-        self._add_constants()
-        return True
+        self._pack()
+        return all(plan.suits() for plan in self.plans)
 
     def workspace(
         self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False

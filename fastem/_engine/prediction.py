@@ -29,6 +29,10 @@ class Outputs(NamedTuple):
     posterior: bool = False
 
 
+LABELS = Outputs(labels=True, scores=False)
+"""The quickest that can be asked for."""
+
+
 class Predictions(NamedTuple):
     scores: Array
     labels: Array  # empty unless asked for
@@ -36,7 +40,7 @@ class Predictions(NamedTuple):
 
     @classmethod
     def empty(cls, n: int, k: int, outputs: Outputs) -> Predictions:
-        posterior = np.empty((n * (outputs.scores or outputs.posterior), k * outputs.posterior))
+        posterior = np.empty((n, k * outputs.posterior))
         return cls(np.empty(n), np.empty(n * outputs.labels, np.int64), posterior)
 
     def put(self, rows: Array, new: Predictions) -> None:
@@ -140,16 +144,19 @@ class Predictor:
         step = max(256, min(_CALL_ROWS, int(CALL_OPERATIONS * n_threads / packed.cost.operations)))
         for start in range(0, n, step):
             rows = slice(start, start + step)
-            _call(packed, batch.pick(rows), Predictions(*(a[rows] for a in out)), n_threads)()
+            own = Predictions(*(array[rows] for array in out))
+            _call(packed, batch.pick(rows), outputs, own, n_threads)()
         if batch.constants is not None:
             np.add(out.scores, batch.constants, out=out.scores)
         return out
 
 
-def _call(packed: Packed, batch: Batch, out: Predictions, n_threads: int) -> Callable[[], None]:
-    space = packed.workspace(batch, driver.PREDICTED_ROWS, n_threads, faint=out.posterior.size > 0)
+def _call(
+    packed: Packed, batch: Batch, outputs: Outputs, out: Predictions, n_threads: int
+) -> Callable[[], None]:
+    space = packed.workspace(batch, driver.PREDICTED_ROWS, n_threads, faint=outputs.posterior)
     steps = packed.steps(batch, space, statistics=False)
-    return driver.prediction(space, steps, packed.constants, packed.base[0], *out)
+    return driver.prediction(space, steps, packed.constants, packed.base[0], outputs.scores, *out)
 
 
 class _Reusable:
@@ -159,7 +166,7 @@ class _Reusable:
     def __init__(self, packed: Packed, like: Batch, outputs: Outputs) -> None:
         self._parts = tuple(np.empty_like(part) for part in like.parts)
         self._out = Predictions.empty(like.size, packed.constants.shape[1], outputs)
-        self._call = _call(packed, Batch(like.size, self._parts), self._out, n_threads=1)
+        self._call = _call(packed, Batch(like.size, self._parts), outputs, self._out, n_threads=1)
 
     def __call__(self, batch: Batch) -> Predictions:
         for buffer, part in zip(self._parts, batch.parts):

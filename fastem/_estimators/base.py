@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastem import _checks as check
 from fastem._engine.encoding import Input, Positions
-from fastem._engine.expectation import measures
+from fastem._engine.expectation import evaluate
 from fastem._engine.model import Model
 from fastem._engine.rows import Meter
 from fastem._engine.weighing import UNKNOWN
@@ -28,7 +28,7 @@ from fastem._fitting.beginning import Initial
 from fastem._fitting.checkpoint import Checkpoint, digest_of
 from fastem._fitting.limits import only_weights_are_free
 from fastem._fitting.optimisers import within_range
-from fastem._fitting.preparation import Prepared, Surveyed
+from fastem._fitting.preparation import Prepared
 from fastem._fitting.recipe import Candidate, Fit, Job
 from fastem._sources import Budget, Source, open_source
 from fastem._types import Array, Data
@@ -89,20 +89,20 @@ class BaseMixture(UncertaintyMixin):
         checkpoint = self._checkpoint(features, job.seed, warm and self._restored().params)
         with within_range(), watching(self.verbose, self.verbose_interval, job.meter) as watch:
             job = job._replace(checkpoint=checkpoint, watch=watch)
-            (fit,), data, surveyed = recipe.fit(job, [candidate])
+            (fit,), data = recipe.fit(job, [candidate])
             assert isinstance(fit, Fit)
             attributes = self._attributes(fit, features, data)
         if warm and not fit.converged:
             attributes["_unfinished"] = (
                 Snapshot(vars(self) | attributes),
-                _outline(surveyed),
+                _outline(data),
                 fit.end,
             )
         if candidate.settings.max_iter:
             self._warn(fit, attributes, data)
         if checkpoint:
             checkpoint.clear()
-        self._adopt(attributes)
+        self._adopt(attributes | stepwise.kept_after(self, attributes, features, fit, data))
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -180,7 +180,7 @@ class BaseMixture(UncertaintyMixin):
                     f'fixed holds "{name}" at their starting values, so {argument} must be given.'
                 )
 
-    def _initial(self, model: Model, surveyed: Surveyed) -> Initial:
+    def _initial(self, model: Model, data: Prepared) -> Initial:
         k, weights = model.n_components, self.weights_init
         if weights is not None:
             weights = check.distribution("weights_init", weights, (k,))[None]
@@ -189,12 +189,12 @@ class BaseMixture(UncertaintyMixin):
             weights, tuple(g.initial(e.starting_values(self), "{}_init", k) for g, e in pairs)
         )
 
-    def _warm_initial(self, model: Model, surveyed: Surveyed) -> Initial:
+    def _warm_initial(self, model: Model, data: Prepared) -> Initial:
         """If the last warm start ran out of iterations and nothing has changed, with what
         acceleration had learnt. A loop of short fits then converges as one long fit does."""
         weights, parts = self._restored().params
         snapshot, outline, end = vars(self).get("_unfinished", (None, None, None))
-        unchanged = snapshot and snapshot.matches(vars(self)) and outline == _outline(surveyed)
+        unchanged = snapshot and snapshot.matches(vars(self)) and outline == _outline(data)
         fields, objective = (
             tuple(p._asdict() for p in parts),
             getattr(self, "lower_bound_", -np.inf),
@@ -233,7 +233,7 @@ class BaseMixture(UncertaintyMixin):
     def _attributes(self, fit: Fit, features: Features, data: Prepared) -> dict[str, Any]:
         mean = fit.log_likelihood
         if np.isnan(mean):
-            mean = float(measures(data.rows, [fit[:2]], entropy=False)[0].log_likelihood[0])
+            mean = float(evaluate(data.rows, *fit[:2], statistics=False).log_likelihood[0])
         if not np.isfinite(mean) and fit.history:
             raise FloatingPointError("a row's probability underflowed in every component")
         return self._parameter_attributes(fit, features) | {
@@ -290,5 +290,5 @@ def _fitted_names(cls: type) -> frozenset[str]:
     return frozenset({*names, "_stream", "_unfinished"})
 
 
-def _outline(surveyed: Surveyed) -> str:
-    return digest_of((surveyed.weighing, surveyed.facts))
+def _outline(data: Prepared) -> str:
+    return digest_of((data.weighing, data.facts))

@@ -17,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 from fastem import _checks as check
 from fastem._engine.encoding import Encoder, Input
 from fastem._engine.model import Model, Params
-from fastem._engine.prediction import Outputs, Predictions, Predictor
+from fastem._engine.prediction import LABELS, Outputs, Predictions, Predictor
 from fastem._estimators import arguments
 from fastem._estimators.caution import warn
 from fastem._estimators.columns import Features, arrange, column_or_values
@@ -144,7 +144,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         return self._labels(X)
 
     def _labels(self, X: Data) -> Array:
-        return self._per_row(X, Outputs(labels=True, scores=False), "labels")
+        return self._per_row(X, LABELS, "labels")
 
     def predict_proba(self, X: Data) -> Array:
         """Each row's posterior probability of each component."""
@@ -185,10 +185,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         (_, predictor), data = self._open(X, keep=keep, every_row=True)
         groups = predictor.model.groups
         chunks = data.chunks(groups)
-        outputs, n_threads = (
-            Outputs(labels=True, posterior=proba),
-            chunks.threads(data.n_threads),
-        )
+        outputs, n_threads = Outputs(labels=True, posterior=proba), chunks.threads(data.n_threads)
         tabulate = partial(
             _tabulate, predictor, data.encoder(groups), outputs, n_threads, data.budget.chunk_bytes
         )

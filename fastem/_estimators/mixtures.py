@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from fastem._engine.encoding import Positions
-from fastem._engine.expectation import measures
+from fastem._engine.expectation import evaluate
 from fastem._engine.group import Group
 from fastem._engine.prediction import Predictor
 from fastem._engine.weighing import UNKNOWN
@@ -122,7 +122,7 @@ class CategoricalMixture(BaseMixture):
     def _attributes(self, fit: Fit, features: Features, data: Prepared) -> dict[str, Any]:
         model, rows = fit.model, data.rows
         n_levels = model.groups[0].packing.n_levels  # type: ignore[attr-defined]
-        (measured,) = measures(rows, [fit[:2]], entropy=True)
+        measured = evaluate(rows, model, fit.params, statistics=False, entropy=True)
         goodness = {
             "g_squared_": latent_class.g_squared(Predictor(model, fit.params), rows),
             "degrees_of_freedom_": latent_class.degrees_of_freedom(

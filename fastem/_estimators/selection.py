@@ -11,7 +11,9 @@ from typing import Any
 from sklearn.base import clone
 
 from fastem import _checks as check
-from fastem._engine.expectation import Measures, measures
+from fastem._engine.expectation import Engine
+from fastem._engine.trial import Evaluation, Trial
+from fastem._estimators import stepwise
 from fastem._estimators.base import BaseMixture
 from fastem._estimators.caution import warn
 from fastem._estimators.progress import watching
@@ -87,7 +89,7 @@ def _failure(arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
     )
 
 
-def _row(arguments: dict[str, Any], fit: Fit, measured: Measures, count: float) -> dict[str, Any]:
+def _row(arguments: dict[str, Any], fit: Fit, measured: Evaluation, count: float) -> dict[str, Any]:
     model, params = fit.model, fit.params
     totals = Totals(float(measured.log_likelihood[0]), count, model.n_parameters)
     return arguments | {
@@ -145,14 +147,15 @@ def select(
         within_range(),
         watching(estimator.verbose, estimator.verbose_interval, job.meter) as watch,
     ):
-        outcomes, prepared, _ = recipe.fit(job._replace(watch=watch), rivals)
+        outcomes, prepared = recipe.fit(job._replace(watch=watch), rivals)
         fits = {i: fit for i, fit in enumerate(outcomes) if isinstance(fit, Fit)}
         failures = [
             _failure(a, error) for a, error in zip(grid, outcomes) if isinstance(error, ValueError)
         ]
         if not fits:
             raise ValueError(f"No candidate could be fitted. {failures[0]['error']}")
-        measured = measures(prepared.rows, [fit[:2] for fit in fits.values()], entropy=True)
+        trials = [Trial.of(*fit[:2], statistics=False, entropy=True) for fit in fits.values()]
+        measured = Engine(prepared.rows).evaluate(trials)
         rows = {
             i: _row(grid[i], fits[i], own, prepared.rows.count) for i, own in zip(fits, measured)
         }
@@ -165,7 +168,7 @@ def select(
         )
     best._warn(fit, attributes, prepared)
     _warn_at_the_edge(fit.model.n_components, {arguments["n_components"] for arguments in grid})
-    best._adopt(attributes)
+    best._adopt(attributes | stepwise.kept_after(best, attributes, features, fit, prepared))
     if checkpoint:
         checkpoint.clear()
     return Selection(best, [rows[i] for i in order] + failures, criterion, tuple(grid[0]))

@@ -55,7 +55,7 @@ def _record(value: Any) -> Any:
 
 
 def _same(record: Any, value: Any) -> bool:
-    if type(value) is tuple and not value:
+    if type(value) is tuple and not value:  # as `fixed` and `families` usually are
         return bool(record == [])
     plain = type(value) is np.ndarray and value.dtype.kind == "f" and value.flags.c_contiguous
     if plain and isinstance(record, tuple):  # `startswith` compares without making a copy

@@ -13,6 +13,8 @@ from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastem._engine.expectation import evaluate
 from fastem._engine.model import Model
 from fastem._engine.rows import Meter
@@ -21,7 +23,7 @@ from fastem._estimators.columns import Features
 from fastem._estimators.snapshot import Snapshot
 from fastem._fitting import recipe
 from fastem._fitting.online import Online, take_step, with_new_levels
-from fastem._fitting.preparation import adapt, survey
+from fastem._fitting.preparation import Prepared, adapt, survey
 from fastem._fitting.recipe import Candidate, Fit, Job
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
@@ -123,12 +125,28 @@ def _extend_head(
     if earlier and asked == "auto":  # rows without weights say nothing of what weights mean
         asked = own.kind(asked) if (own := _weighing(batch)).weighted and own.n_rows else asked
     job = job._replace(weight_kind=asked, meter=Meter(), chunks=chunks)
-    (fit,), data, _ = recipe.fit(job, [candidate])
+    (fit,), data = recipe.fit(job, [candidate])
     assert isinstance(fit, Fit)
-    model, rows, hard = fit.model, data.rows, candidate.settings.algorithm == "hard"
-    online = Online(fit.params, evaluate(rows, model, fit.params, hard).statistics(), fit.objective)
-    totals = data.weight_kind, rows.count / rows.weight, data.weighing.n_labelled
-    return Progress(model, online, head, n_rows, *totals, state.history)
+    progress = _after(fit, data, hard=candidate.settings.algorithm == "hard")
+    return progress._replace(head=head, fitted_rows=n_rows, history=state.history)
+
+
+def _after(fit: Fit, data: Prepared, hard: bool) -> Progress:
+    stats = evaluate(data.rows, fit.model, fit.params, hard=hard).statistics()
+    totals = data.weight_kind, data.rows.count / data.rows.weight, data.weighing.n_labelled
+    return Progress(fit.model, Online(fit.params, stats, fit.objective), None, 0, *totals)
+
+
+def kept_after(
+    estimator: Any, attributes: dict[str, Any], features: Features, fit: Fit, data: Prepared
+) -> dict[str, Progress]:
+    """What `partial_fit` needs to go on from a whole fit, if its `attributes` are not enough."""
+    if all(group.generative for group in fit.model.groups):
+        return {}
+    with np.errstate(all="ignore"):
+        state = _after(fit, data, hard=estimator.algorithm == "hard")
+    published = Snapshot(vars(estimator) | attributes)
+    return {"_stream": state._replace(features=features, published=published)}
 
 
 def _weighing(chunks: Stream[Chunk]) -> Weighing:
@@ -148,8 +166,8 @@ def _step(
     asked = estimator._asked_kind(state.weight_kind)
     surveyed = survey(job.data, batch, model.groups, model.n_components, asked, Meter())
     kind, scale = surveyed.weight_kind or state.weight_kind, state.scale
-    if kind == UNKNOWN and estimator.prior is not None:
-        raise kind_needed("A prior")
+    if kind == UNKNOWN and job.needs_size:
+        raise kind_needed(job.needs_size)
     groups, rows = adapt(surveyed)
     if not scale or state.weight_kind not in (None, kind):
         scale = rows.count / rows.weight

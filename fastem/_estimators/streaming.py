@@ -47,15 +47,15 @@ class _Streaming(ABC):
         changed."""
         if (isinstance(data, np.ndarray) or is_frame(data)) and data.shape[:1] == (0,):
             return self  # an empty chunk of a stream
-        table = open_source(data, once=True, expected=self.columns)
-        weights = column_or_values(table, sample_weight)
-        chosen = free_columns(table, (weights,))
-        features = self._features or Features.choose(table, chosen, (chosen,))
-        columns = features.find(table, type(self).__name__, (weights,))
+        source = open_source(data, once=True, expected=self.columns)
+        weights = column_or_values(source, sample_weight)
+        chosen = free_columns(source, (weights,))
+        features = self._features or Features.choose(source, chosen, (chosen,))
+        columns = features.find(source, type(self).__name__, (weights,))
         n_threads = thread_count(self.n_threads)
-        source = Input(table, columns, Budget(self.memory_limit, n_threads), n_threads, weights)
+        read = Input(source, columns, Budget(self.memory_limit, n_threads), n_threads, weights)
         self._state, self._features = (
-            self._combine(self._state, self._read(source, features)),
+            self._combine(self._state, self._read(read, features)),
             features,
         )
         return self

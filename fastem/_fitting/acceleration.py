@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._engine.expectation import Evaluation
 from fastem._engine.group import Extrapolation, Vectors
 from fastem._engine.model import Model, Params, Stats
 from fastem._engine.rows import Rows
+from fastem._engine.trial import Evaluation
 from fastem._fitting.optimisers import FLOAT32_RESOLUTION, Fits, Optimiser
 from fastem._kernels.acceleration import BEST, IMAGE, N_VECTORS, STATUS, Ascent, judge, propose
-from fastem._kernels.runtime.threads import for_models
+from fastem._kernels.runtime.threads import for_models, in_turn
 from fastem._kernels.secants import POSITION
 from fastem._trees import take
 from fastem._types import Array
@@ -56,8 +56,10 @@ class Accelerated(Optimiser):
         self._extrapolations = list(self._extrapolate())
         judging = ascent, out.shares, out.measures, self._limits, self._accepted, live
         sharing = live, 8.0 * ascent.secants[0].size, rows.n_threads
-        self._judge = for_models(judge, judging, *sharing)
-        self._move = for_models(propose, (ascent, float(rows.count), self._counts), *sharing)
+        locating, limiting, _ = zip(*self._extrapolations)
+        self._judge = in_turn([*locating, for_models(judge, judging, *sharing)])
+        moving = ascent, float(rows.count), self._counts
+        self._move = in_turn([*limiting, for_models(propose, moving, *sharing)])
         if memory is not None:
             ascent.vectors[:, BEST + IMAGE], ascent.secants[:], status["n_secants"] = memory
             status["located"] = True
@@ -80,8 +82,6 @@ class Accelerated(Optimiser):
         rounding = 0.0 if evaluation.float32 or not self.tol else 4e-16
         self._limits[:] = self.tol * self._strictness, self.tol, self.max_iter, rounding
         self._accepted[:] = False
-        for extrapolation in self._extrapolations:
-            extrapolation.locate()
         self._judge()
         self._keep_accepted()
         self._propose()
@@ -91,8 +91,6 @@ class Accelerated(Optimiser):
     def _propose(self) -> None:
         if self.done:
             return
-        for extrapolation in self._extrapolations:
-            extrapolation.limit_step()
         self._move()
         self._m_step(Stats(self._counts, tuple([e.statistics() for e in self._extrapolations])))
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastem._engine.expectation import Evaluation, Trial
 from fastem._engine.rows import Rows
-from fastem._kernels.mixing import OBJECTIVE
+from fastem._engine.trial import Evaluation, Trial
 from fastem._types import Array
 
 _ROUNDING = 1e-6  # of the objective; this leaves room for a small ridge or pseudo-count too
@@ -28,7 +27,7 @@ def audit(
 
     `before` is each one's objective an EM step ago, unless it is `extrapolated` or at its start.
     """
-    model, objective = trial.model, evaluation.measures[OBJECTIVE]
+    model, objective = trial.model, evaluation.objective
     audited = [i for i, group in enumerate(model.groups) if group.audited]
     faults = {
         **{(i, "maximise"): _broken(trial.params.parts[i][0]) for i in audited},

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fastem._engine.encoding import Input
-from fastem._engine.expectation import Measures, evaluate
+from fastem._engine.expectation import evaluate
 from fastem._engine.model import Model, Params, Stats
 from fastem._engine.rows import Rows
 from fastem._fitting.optimisers import check_finite
@@ -36,11 +36,8 @@ def take_step(model: Model, old: Online, rows: Rows, hard: bool) -> Online:
     faded = old.stats._replace(counts=old.stats.counts * ((1 - share) * total / before))
     params, score = old.params, -float("inf")
     for _ in range(-(-rows.size // _STEP_ROWS)):
-        evaluation, previous = evaluate(rows, model, params, hard), score
-        new, score = (
-            evaluation.statistics(),
-            float(Measures(*evaluation.measures).log_likelihood[0]),
-        )
+        evaluation, previous = evaluate(rows, model, params, hard=hard), score
+        new, score = evaluation.statistics(), float(evaluation.log_likelihood[0])
         stats = model.merge(faded, new._replace(counts=new.counts * (share * total / rows.count)))
         params = model.maximise(stats, params, rows.n_threads)
         if not score - previous > noise:

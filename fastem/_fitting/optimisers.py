@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastem._engine.expectation import Engine, Evaluation, Trial
+from fastem._engine.expectation import Engine
 from fastem._engine.model import Model, Params
-from fastem._engine.passes import Quantities
 from fastem._engine.rows import Rows
+from fastem._engine.trial import Evaluation, Trial
 from fastem._fitting.audit import audit
-from fastem._kernels.mixing import LOG_LIKELIHOOD, OBJECTIVE, copy_model
-from fastem._kernels.runtime.threads import Launch
+from fastem._kernels.mixing import copy_model
+from fastem._kernels.runtime.threads import Launch, in_turn
 from fastem._trees import leaves, owned, take
 from fastem._types import Array
 
@@ -45,7 +45,7 @@ class Optimiser(ABC):
 
     def __init__(self, model: Model, start: Params, rows: Rows, tol: float, max_iter: int) -> None:
         self.model, self.rows, self.tol, self.max_iter = model, rows, tol, max_iter
-        self.trial, self.best = Trial.of(model, start, Quantities(hard=self.hard)), owned(start)
+        self.trial, self.best = Trial.of(model, start, hard=self.hard), owned(start)
         self.expendable = False
         """Whether it is no error if every one of its models fails."""
         trial, n = self.trial.params, len(start.weights)
@@ -56,9 +56,9 @@ class Optimiser(ABC):
         self._accepted = np.zeros(n, bool)
         trials, bests = _as_bytes(trial), _as_bytes(self.best)
         cuts = (slice(at, at + _COPIED) for at in range(0, len(trials), _COPIED))
-        self._copies = [
+        self._keep_accepted = in_turn(
             Launch(copy_model, (trials[c], bests[c]), n, live=self._accepted) for c in cuts
-        ]
+        )
         self._audited = any(group.audited for group in model.groups)
         self._trace: list[tuple[Array, Array]] = []
         self._earlier: list[list[float]] = [[]] * n
@@ -86,9 +86,7 @@ class Optimiser(ABC):
         if self._audited:
             before = self.objective if self.n_passes else None
             audit(self.trial, evaluation, before, self._extrapolated, self.rows, self.expendable)
-        if not (
-            self.n_passes or self.expendable or np.isfinite(evaluation.measures[OBJECTIVE]).any()
-        ):
+        if not (self.n_passes or self.expendable or np.isfinite(evaluation.objective).any()):
             check_finite(self.trial.params)
             raise ValueError(
                 "At the start, some row has probability 0 in every component that it may belong "
@@ -99,10 +97,6 @@ class Optimiser(ABC):
         if not self._step(evaluation) and self.trial.float32:
             self.trial = self.trial._replace(float32=False)
         self._trace.append((self._accepted.copy(), self.objective.copy()))
-
-    def _keep_accepted(self) -> None:
-        for copy in self._copies:
-            copy()
 
     @abstractmethod
     def _step(self, evaluation: Evaluation) -> bool:
@@ -168,7 +162,7 @@ class Textbook(Optimiser):
     """One E step and one M step for each iteration, until the objective changes by under `tol`."""
 
     def _step(self, evaluation: Evaluation) -> bool:
-        objective, live = evaluation.measures[OBJECTIVE], self.live
+        objective, live = evaluation.objective, self.live
         change = np.abs(objective - self.objective)
         self.objective[:], self._accepted[:] = objective, live
         self._m_step(evaluation.stats)
@@ -190,7 +184,7 @@ class Textbook(Optimiser):
         self.live[model] = True
         (evaluation,) = engine.evaluate([self.trial])
         self.live[model] = False
-        self.log_likelihood[model] = evaluation.measures[LOG_LIKELIHOOD, model]
+        self.log_likelihood[model] = evaluation.log_likelihood[model]
 
     @property
     def _resolution(self) -> float:

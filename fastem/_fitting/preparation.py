@@ -55,6 +55,7 @@ class Prepared(NamedTuple):
     rows: Rows
     groups: tuple[Group, ...]
     sample: Batch  # uniform and in random order, so each of its beginnings is a sample too
+    facts: tuple[Array, ...]
     weighing: Weighing
     weight_kind: str | None
 
@@ -175,7 +176,7 @@ def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | No
             group.calibrated(own, rows.size, part, head.row_weights())
             for group, own, part in zip(groups, facts, head.parts)
         )
-    prepared = _rearranged(Prepared(rows, groups, sample, *weights), n_components, rng)  # type: ignore[arg-type]
+    prepared = _rearranged(Prepared(rows, groups, sample, facts, *weights), n_components, rng)  # type: ignore[arg-type]
     in_place = prepared.rows is rows and _in_place(surveyed)
     return prepared._replace(rows=_held(prepared.rows, groups, in_place))
 

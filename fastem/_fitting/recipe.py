@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
 
     model: Model
     settings: Settings
-    initial: Callable[[Model, Surveyed], Initial]  # which can be checked once levels are known
+    initial: Callable[[Model, Prepared], Initial]  # which can be checked once levels are known
     has_initial: bool
     kind: Hashable = None
 
@@ -64,19 +64,14 @@ class Fit(NamedTuple):
     end: Fits | None = None  # from which the optimiser could go on
 
 
-class Outcome(NamedTuple):
-    fits: list[Fit | ValueError]  # one for each candidate
-    data: Prepared
-    surveyed: Surveyed
-
-
-def fit(job: Job, candidates: Sequence[Candidate]) -> Outcome:
+def fit(job: Job, candidates: Sequence[Candidate]) -> tuple[list[Fit | ValueError], Prepared]:
+    """Each candidate's fit, or why it has none, and the rows."""
     surveyed = _survey(job, lead := leader(candidates))
     seed = job.checkpoint.open(surveyed, job.seed) if job.checkpoint else job.seed
     rng = np.random.default_rng(seed)
     searching = job.criterion or not (lead.settings.n_init or lead.has_initial)
     data = prepare(surveyed, lead.model.n_components, rng if searching else None)
-    entries = [_enter(job, candidate, surveyed, data) for candidate in candidates]
+    entries = [_enter(job, candidate, data) for candidate in candidates]
     entrants = [entry for entry in entries if isinstance(entry, Entrant)]
     starts = find_starts(entrants, data, rng)
     optimisers = [_optimiser(entrant, start, data.rows) for entrant, start in zip(entrants, starts)]
@@ -86,7 +81,7 @@ def fit(job: Job, candidates: Sequence[Candidate]) -> Outcome:
     fits = (
         _winner(engine, o, not (e.initial.any or labelled)) for o, e in zip(optimisers, entrants)
     )
-    return Outcome([next(fits) if isinstance(e, Entrant) else e for e in entries], data, surveyed)
+    return [next(fits) if isinstance(e, Entrant) else e for e in entries], data
 
 
 def leader(candidates: Sequence[Candidate]) -> Candidate:
@@ -110,14 +105,12 @@ def _survey(job: Job, lead: Candidate) -> Surveyed:
     return surveyed
 
 
-def _enter(
-    job: Job, candidate: Candidate, surveyed: Surveyed, data: Prepared
-) -> Entrant | ValueError:
+def _enter(job: Job, candidate: Candidate, data: Prepared) -> Entrant | ValueError:
     """Among rivals, one that cannot be fitted only drops out."""
     model, settings = candidate.model, candidate.settings
     groups = (own.calibrated_like(known) for own, known in zip(model.groups, data.groups))
     model = replace(model, groups=tuple(groups) if job.criterion else data.groups)
-    initial = candidate.initial(model, surveyed)
+    initial = candidate.initial(model, data)
     try:
         check_size(model.groups, model.n_components, job.data.budget)
         if settings.max_iter or not initial.complete(model):

@@ -33,7 +33,7 @@ class Sample(NamedTuple):
         return cls(model, batch, rows.holding(arrange(batch) if arrange else batch))
 
     def statistics(self, params: Params, hard: bool = False) -> Stats:
-        return evaluate(self.rows, self.model, params, hard).statistics()
+        return evaluate(self.rows, self.model, params, hard=hard).statistics()
 
     def around(self, seeds: Array, ready: Mapping[int, Any] = _NONE) -> Stats:
         """Broad components of one row's weight, around the (models, components) rows `seeds`.

@@ -14,24 +14,19 @@ from fastem._types import Array
 _FUNCTION = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 
-class _Callback:
+def _callback(work: Callable[[int, int, slice], None], done: Array, errors: list[Any]) -> Any:
     """`work(worker, model, rows)` as a C function. No exception can cross compiled code, so the
-    step learns of one from a flag that stays unset."""
+    step learns of one from a flag in `done` that stays unset."""
 
-    def __init__(self, work: Callable[[int, int, slice], None], space: Workspace) -> None:
-        self.done, errors = np.zeros(space.n_workers, bool), space.errors
-        done = self.done
+    def run(worker: int, model: int, start: int, size: int) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                work(worker, model, slice(start, start + size))
+            done[worker] = True
+        except BaseException as error:
+            errors.append(error)
 
-        def run(worker: int, model: int, start: int, size: int) -> None:
-            try:
-                with np.errstate(all="ignore"):
-                    work(worker, model, slice(start, start + size))
-                done[worker] = True
-            except BaseException as error:
-                errors.append(error)
-
-        self._function = _FUNCTION(run)
-        self.address = ctypes.cast(self._function, ctypes.c_void_p).value
+    return _FUNCTION(run)
 
 
 @leaf
@@ -80,7 +75,8 @@ def python_steps(
     def find_totals(worker: int, model: int, rows: slice) -> None:
         totals[worker] = statistics(model, rows, exchange[worker, :, : rows.stop - rows.start].T)
 
-    callbacks: Any = _Callback(find_densities, space), _Callback(find_totals, space)
-    first, second = ((callback.address, callback.done, exchange) for callback in callbacks)
+    done = np.zeros(space.n_workers, bool)
+    callbacks = tuple(_callback(work, done, space.errors) for work in (find_densities, find_totals))
+    first, second = ((ctypes.cast(c, ctypes.c_void_p).value, done, exchange) for c in callbacks)
     summing = [] if at is None else [space.bind(_statistics, *second, totals, at)]
     return Steps([space.bind(_densities, *first)], summing, callbacks)

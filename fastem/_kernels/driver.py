@@ -208,8 +208,9 @@ class BlockSums:
 
 @step
 def _predict_block(
-    job: _Job, base: float, scores: Array, labels: Array, posterior: Array, task: int, worker: int
-) -> None:
+    job: _Job, base: float, soft: bool, scores: Array, labels: Array, posterior: Array,
+    task: int, worker: int,
+) -> None:  # fmt: skip
     notes, stop = job.notes[worker], min((task + 1) * PREDICTED_ROWS, job.n_rows)
     for start in range(task * PREDICTED_ROWS, stop, job.lanes):
         tile = _densities(job, worker, np.int64(0), start, stop, scores)
@@ -218,7 +219,7 @@ def _predict_block(
             tile_labels = labels[start:]
             for t in range(tile.size):
                 tile_labels[t] = notes[lse.BEST, t]
-        if len(posterior) or not len(labels):
+        if soft:
             _soften(job, tile, notes)
         tile_scores = scores[start:]
         for t in range(tile.size):
@@ -233,6 +234,7 @@ def prediction(
     steps: list[Steps],
     constants: Array,
     base: float,
+    soft: bool,
     scores: Array,
     labels: Array,
     posterior: Array,
@@ -240,11 +242,11 @@ def prediction(
     """A call that fills the outputs that are not empty, for one model whose `constants` lack `base`
     nats.
 
-    Labels alone need no `exp`; `scores` then get the likeliest component's joint density. A
-    `posterior` with rows but no columns asks for true scores beside the labels.
+    Unless it is `soft`, which takes `exp`, `scores` get the likeliest component's joint density.
     """
     job = _job(space, len(scores), constants, steps)
-    arguments, n_tasks = (job, base, scores, labels, posterior), -(-len(scores) // PREDICTED_ROWS)
+    arguments = job, base, soft, scores, labels, posterior
+    n_tasks = -(-len(scores) // PREDICTED_ROWS)
     return Launch(
         _predict_block, arguments, n_tasks, space.n_workers, callees=steps, errors=space.errors
     )

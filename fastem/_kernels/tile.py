@@ -3,9 +3,7 @@
 A family takes part in a pass through steps, each a closure that is called with one `Tile`.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,8 +72,6 @@ class Workspace(NamedTuple):
     lanes: int  # rows in a full tile
     cutoff: float  # in bits below a row's likeliest component; anything lower counts as zero
     may_screen: bool  # whether one family's densities alone decide what is under the cutoff
-    scratch_pool: dict[Any, Array]  # which the next batch's workspace takes over, still in cache
-    requests: Iterator[int]  # counts calls of `private`, which the same steps make in one order
     errors: list[BaseException]  # raised by steps that call Python
 
     @classmethod
@@ -92,7 +88,7 @@ class Workspace(NamedTuple):
         wanted."""
         cutoff = (_SMALLEST if faint else _NEGLIGIBLE)[dtype.itemsize]
         lanes = round_up(n_rows, GRAIN * lanes_of(dtype))
-        return cls(dtype, n_workers, lanes, cutoff, may_screen, {}, itertools.count(), [])
+        return cls(dtype, n_workers, lanes, cutoff, may_screen, [])
 
     def scratch(self, height: int) -> Array:
         """A `private` array whose rows hold the lanes and a margin.
@@ -104,13 +100,7 @@ class Workspace(NamedTuple):
         return self.private(height, pitch)
 
     def private(self, height: int, length: int, dtype: Any = None) -> Array:
-        """Like `for_workers`, or as earlier tiles left it."""
-        shape = self.n_workers, height, length, dtype or self.dtype
-        if (
-            key := (shape, self.lanes, self.may_screen, next(self.requests))
-        ) not in self.scratch_pool:
-            self.scratch_pool[key] = for_workers(*shape)
-        return self.scratch_pool[key]
+        return for_workers(self.n_workers, height, length, dtype or self.dtype)
 
     def indices(self) -> Array:
         return np.zeros((self.n_workers, self.lanes + PAGE // 8), np.int64)

@@ -1,1 +1,1 @@
-"""Summaries and plots, made from fitted models' public attributes."""
+"""Summaries and plots of fitted models."""

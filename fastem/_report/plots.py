@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -12,39 +12,30 @@ import numpy as np
 from fastem._engine.encoding import Input
 from fastem._engine.prediction import Predictor
 from fastem._report.canvas import INK, LITERAL, Picture, colour, tidy
-from fastem._report.gaussians import draw_gaussians, gaussians_size
-from fastem._report.profiles import MOST_BARS, Profile, count_profile, draw_profile, level_profile
+from fastem._report.densities import densities_size, draw_densities
+from fastem._report.profiles import draw_profile, level_profile, value_profile
 from fastem._report.sampling import sample_points
 from fastem._report.text import label
-from fastem._report.view import (
-    View,
-    largest,
-    telling_categoricals,
-    telling_gaussians,
-    telling_rates,
-)
+from fastem._report.view import View
 from fastem._sources.source import listed
 
-_GAUSSIANS, _MOST_GAUSSIANS, _MOST_CHOSEN = 4, 8, 100
+_CONTINUOUS, _MOST_CONTINUOUS, _MOST_CHOSEN = 4, 8, 100
 
 
 def plot_model(
     model: Any, columns: Any = None, data: tuple[Predictor, Input] | None = None
 ) -> Picture:
-    """A section for each kind of column. Only the Gaussian one has a use for `data`."""
+    """A section for each kind of column. Only the continuous one has a use for `data`."""
     view = View(model)
-    gaussian, *others = _telling(view) if columns is None else _chosen(view, columns)
+    features = None if columns is None else _features(view, columns)
+    continuous, categorical = _telling(view) if features is None else _chosen(view, features)
     sections: list[tuple[tuple[float, float], Callable[[Any], None]]] = []
-    if gaussian:
-        points = None if data is None else sample_points(*data, gaussian)
-        draw = partial(draw_gaussians, view=view, columns=gaussian, points=points)
-        sections.append((gaussians_size(len(gaussian)), draw))
-    profiles = _profiles(view, *others)
-    for name, key, labels, values in view.estimates(MOST_BARS) if columns is None else ():
-        texts = [label(text, 44) for text in labels]
-        profiles.append(
-            Profile(f"{label(name)}: {label(key)}", texts, values, np.zeros(len(texts)), "")
-        )
+    if continuous:
+        points = None if data is None else sample_points(*data, continuous)
+        draw = partial(draw_densities, view=view, columns=continuous, points=points)
+        sections.append((densities_size(len(continuous)), draw))
+    profiles = [level_profile(view, categorical)] if categorical else []
+    profiles += filter(None, (value_profile(view, p, features) for p in view.parameters))
     for profile in profiles:
         sections.append((profile.size, partial(draw_profile, view=view, profile=profile)))
     widths, heights = zip(*(size for size, _ in sections))
@@ -58,49 +49,32 @@ def plot_model(
 
 
 def _telling(view: View) -> list[list[int]]:
-    """For each kind, the columns in which the components differ most."""
-    model, none = view.model, np.empty(0, int)
-    binary = view.categorical and max(map(len, model.categories_)) <= 2
-    chosen = [
-        telling_gaussians(view, _GAUSSIANS) if view.gaussian else none,
-        telling_categoricals(view, 24 if binary else 8),
-        telling_rates(view, MOST_BARS) if view.poisson else none,
-        largest(view.spread(np.sqrt(model.probabilities_)), MOST_BARS) if view.counts else none,
-    ]
+    """The continuous and the categorical columns in which the components differ most."""
+    binary = all(len(levels) <= 2 for levels, _ in view.levels)
+    chosen = view.telling_continuous(_CONTINUOUS), view.telling_categorical(24 if binary else 8)
     return [columns.tolist() for columns in chosen]
 
 
-def _chosen(view: View, columns: Any) -> list[list[int]]:
-    kinds = [list(kind) for kind in (view.gaussian, view.categorical, view.poisson, view.counts)]
-    features = sorted(feature for kind in kinds for feature in kind)
+def _chosen(view: View, features: list[int]) -> list[list[int]]:
+    kinds = view.continuous, view.categorical
+    return [[kind.index(feature) for feature in features if feature in kind] for kind in kinds]
+
+
+def _features(view: View, columns: Any) -> list[int]:
+    labelled = (column for p in view.parameters for column, *_ in p.labels if column is not None)
+    features = sorted({*view.continuous, *view.categorical, *labelled})
     names = [str(f) if view.names is None else view.names[f] for f in features]
     known: dict[Any, int] = dict(zip([*features, *names], features * 2))
     wanted = [columns] if isinstance(columns, str | Integral) else list(columns)
     for column in (column for column in wanted if column not in known):
-        raise ValueError(f'The model has no column "{column}". Its columns are {listed(names)}.')
-    found = dict.fromkeys(known[column] for column in wanted)
-    chosen = [[kind.index(f) for f in found if f in kind] for kind in kinds]
-    if not 0 < len(found) <= _MOST_CHOSEN or len(chosen[0]) > _MOST_GAUSSIANS:
+        raise ValueError(f'The model has no column "{column}" to draw. It has {listed(names)}.')
+    found = list(dict.fromkeys(known[column] for column in wanted))
+    if not 0 < len(found) <= _MOST_CHOSEN or len({*found} & {*view.continuous}) > _MOST_CONTINUOUS:
         raise ValueError(
-            f"Choose from 1 to {_MOST_CHOSEN} columns to draw, at most {_MOST_GAUSSIANS} of them "
-            f"Gaussian; got {len(found):,}."
+            f"Choose from 1 to {_MOST_CHOSEN} columns to draw, at most {_MOST_CONTINUOUS} of them "
+            f"continuous; got {len(found):,}."
         )
-    return chosen
-
-
-def _profiles(
-    view: View, categorical: Sequence[int], poisson: Sequence[int], counts: Sequence[int]
-) -> list[Profile]:
-    profiles, model = [], view.model
-    if categorical:
-        profiles.append(level_profile(view, categorical))
-    if poisson:
-        profiles.append(count_profile(view, "rate", model.rates_, view.poisson, poisson))
-    if counts:
-        profiles.append(
-            count_profile(view, "probability", model.probabilities_, view.counts, counts)
-        )
-    return profiles
+    return found
 
 
 def plot_trace(model: Any) -> Picture:

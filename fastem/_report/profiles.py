@@ -9,7 +9,7 @@ import numpy as np
 
 from fastem._report.canvas import INK, LITERAL, caption, colour, tidy
 from fastem._report.text import label
-from fastem._report.view import View, largest
+from fastem._report.view import Parameter, View, largest
 from fastem._types import Array
 
 MOST_BARS, _PANELS, _LEVELS = 36, 8, 6
@@ -38,22 +38,27 @@ def level_profile(view: View, columns: Sequence[int]) -> Profile:
     most = max(_LEVELS, MOST_BARS // len(columns))
     note = _note(len(columns), len(view.categorical))
     for group, j in enumerate(columns):
-        levels, probabilities = view.levels(j)
+        levels, probabilities = view.levels[j]
         for i in [1] if len(levels) == 2 else largest(view.weights @ probabilities, most):
             names.append(f"{label(view.name(view.categorical[j]), 24)}: {label(levels[i], 20)}")
             values.append(probabilities[:, i])
             groups.append(group)
-    if any(len(view.levels(j)[0]) > most for j in columns):
+    if any(len(view.levels[j][0]) > most for j in columns):
         note += f" At most {most} levels of each."
     return Profile("probability", names, np.transpose(values), np.array(groups), note)
 
 
-def count_profile(
-    view: View, quantity: str, values: Any, features: Sequence[int], columns: Sequence[int]
-) -> Profile:
-    names = [label(view.name(features[j])) for j in columns]
-    note = _note(len(columns), len(features))
-    return Profile(quantity, names, np.asarray(values)[:, columns], np.zeros(len(names)), note)
+def value_profile(view: View, parameter: Parameter, features: list[int] | None) -> Profile | None:
+    """None if it has no value for any of the chosen `features`."""
+    if not (found := list(view.telling_values(parameter, MOST_BARS, features))):
+        return None
+    owners, kinds, values = zip(*found)
+    alike = len(set(kinds)) == 1
+    names = [
+        label(owner if alike else f"{owner}: {kind}", 44) for owner, kind in zip(owners, kinds)
+    ]
+    quantity, note = kinds[0] if alike else parameter.key, _note(len(names), len(parameter.labels))
+    return Profile(label(quantity), names, np.transpose(values), np.zeros(len(names)), note)
 
 
 def draw_profile(figure: Any, view: View, profile: Profile) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem._engine.encoding import Encoder, Input
-from fastem._engine.prediction import Outputs, Predictor
+from fastem._engine.prediction import LABELS, Predictor
 from fastem._sources import Chunk
 from fastem._types import Array
 
@@ -42,17 +42,18 @@ def _sample(
     rng = np.random.default_rng(partition)
     points = Points(np.empty(0), np.empty((0, len(columns))), np.empty(0, int), 0)
     for chunk in (piece for whole in chunks for piece in whole.pieces(_PIECE)):
-        assert chunk.numbers is not None
-        _, out = predictor.of_chunk(encoder, Outputs(labels=True, scores=False), n_threads, chunk)
+        batch, out = predictor.of_chunk(encoder, LABELS, n_threads, chunk)
         keys = rng.random(chunk.size)
         rows = np.flatnonzero(keys < (points.keys[-1] if len(points.keys) == MOST_ROWS else 1))
-        values = chunk.numbers[rows[:, None], list(columns)]
+        parts = (batch.parts[i] for i in predictor.model.continuous)
+        cells = [column for part in parts for column in part.T]
+        values = np.column_stack([cells[j][rows] for j in columns])
         points = points.merge(Points(keys[rows], values, out.labels[rows], chunk.size))
     return points
 
 
 def sample_points(predictor: Predictor, data: Input, columns: Sequence[int]) -> Points:
-    """`columns` are positions among the model's Gaussian ones."""
+    """`columns` are positions among the model's continuous ones."""
     groups = predictor.model.groups
     chunks = data.chunks(groups)
     n_threads = chunks.threads(data.n_threads)

@@ -5,19 +5,14 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from fastem._inference.criteria import Totals
 from fastem._report.text import WIDTH, counted, folded, label, number, table
-from fastem._report.view import (
-    View,
-    largest,
-    telling_categoricals,
-    telling_gaussians,
-    telling_rates,
-)
+from fastem._report.view import Parameter, View, largest
 from fastem._types import Array
 
 _COMPONENTS, _COLUMNS, _LEVELS, _CORRELATED = 20, 12, 8, 4  # the most that are shown
@@ -37,7 +32,7 @@ def summary(model: Any) -> str:
         _title(view),
         table(list(_facts(model)), left=2),
         folded(list(_estimates(view, shown)), left=2),
-        _top_counts(view, shown) if view.counts else "",
+        *(_top_counts(view, shown, p) for p in view.parameters if p.group.compositional),
         "\n".join(notes),
     ]
     return "\n\n".join(filter(None, parts))
@@ -58,10 +53,10 @@ def criteria(model: Any) -> dict[str, float]:
 
 def _title(view: View) -> str:
     model = view.model
-    facts = [counted(view.k, "component"), counted(view.n_columns, "column")]
+    facts = [counted(view.k, "component"), counted(len(view.features), "column")]
     if _sample_size(model):
         facts.append(counted(model.n_samples_, "row"))
-    if view.gaussian:
+    if hasattr(model, "means_"):
         facts.append(f"{model.covariance_type} covariance")
     return f"{type(model).__name__}: {', '.join(facts)}"
 
@@ -105,34 +100,28 @@ def _estimates(view: View, shown: Array) -> Iterator[Row]:
     yield ["weight", "", *(f"{w:.4f}" if w >= 5e-5 or not w else f"{w:.0e}" for w in weights)]
     if n := _sample_size(view.model):
         yield ["size", "", *(f"{size:,.1f}" for size in weights * n)]
-    if view.gaussian:
-        yield from _gaussian_rows(view, shown)
-    for j in telling_categoricals(view, _COLUMNS):
+    yield from _continuous_rows(view, shown)
+    for j in view.telling_categorical(_COLUMNS):
         yield from _level_rows(view, shown, j)
-    for j in telling_rates(view, _COLUMNS) if view.poisson else ():
-        rates = np.asarray(view.model.rates_)[shown, j]
-        yield [label(view.name(view.poisson[j])), "rate", *map(number, rates)]
-    for name, _, labels, values in view.estimates(_COLUMNS):
-        for text, row in zip(labels, values[shown].T):
-            yield [label(name), label(text, 32), *map(number, row)]
+    for parameter in (p for p in view.parameters if not p.group.compositional):
+        for owner, kind, values in view.telling_values(parameter, _COLUMNS):
+            yield [label(owner), label(kind), *map(number, values[shown])]
 
 
-def _gaussian_rows(view: View, shown: Array) -> Iterator[Row]:
+def _continuous_rows(view: View, shown: Array) -> Iterator[Row]:
     means, deviations = view.means[shown].T, view.deviations[shown].T
-    names = [label(view.name(feature)) for feature in view.gaussian]
-    for j in telling_gaussians(view, _COLUMNS):
+    names = [label(view.name(feature)) for feature in view.continuous]
+    for j in view.telling_continuous(_COLUMNS):
         yield [names[j], "mean", *map(number, means[j], deviations[j])]
         yield ["", "sd", *map(number, deviations[j])]
-    if len(names) <= _CORRELATED:
-        covariances = view.covariances(range(len(names)))[shown]
-        for i, j in zip(*np.triu_indices(len(names), 1)):
-            if (r := covariances[:, i, j] / deviations[i] / deviations[j]).any():
-                pair = f"{label(names[i], 20)}, {label(names[j], 20)}"
-                yield [pair, "corr", *(f"{value:.3f}" for value in r)]
+    for i, j in combinations(range(len(names)), 2) if len(names) <= _CORRELATED else ():
+        if (r := view.correlations(i, j)[shown]).any():
+            pair = f"{label(names[i], 20)}, {label(names[j], 20)}"
+            yield [pair, "corr", *(f"{value:.3f}" for value in r)]
 
 
 def _level_rows(view: View, shown: Array, column: int) -> Iterator[Row]:
-    levels, probabilities = view.levels(column)
+    levels, probabilities = view.levels[column]
     common = largest(view.weights @ probabilities, _LEVELS - (len(levels) > _LEVELS))
     rows = [(label(levels[i], 24), probabilities[shown, i]) for i in common]
     if rest := len(levels) - len(common):
@@ -142,12 +131,12 @@ def _level_rows(view: View, shown: Array, column: int) -> Iterator[Row]:
         yield [name, level, *(f"{p:.4f}" for p in values)]
 
 
-def _top_counts(view: View, shown: Array) -> str:
-    probabilities = np.asarray(view.model.probabilities_)
+def _top_counts(view: View, shown: Array, parameter: Parameter) -> str:
+    *_, labels, probabilities = parameter
     rows = [["component", "likeliest columns"]]
     for k in shown:
         top = np.argsort(-probabilities[k], kind="stable")[:_LEVELS]
-        cells = [f"{label(view.name(j), 20)} {probabilities[k, j]:.3g}" for j in top]
+        cells = [f"{label(view.name(labels[j][0]), 20)} {probabilities[k, j]:.3g}" for j in top]
         while len(", ".join(cells)) > WIDTH - 11:
             cells.pop()
         rows.append([str(k), ", ".join(cells)])
@@ -158,11 +147,12 @@ def _omissions(view: View) -> Iterator[str]:
     if view.k > _COMPONENTS:
         share = np.sort(view.weights)[-_COMPONENTS:].sum()
         yield f"Shown: the {_COMPONENTS} heaviest of {view.k:,} components (weight {share:.3f})."
-    kinds = {"Gaussian": view.gaussian, "categorical": view.categorical, "Poisson": view.poisson}
-    for kind, columns in kinds.items():
-        if len(columns) > _COLUMNS:
+    sizes = {"continuous columns": len(view.continuous), "categorical columns": len(view.levels)}
+    listed = (p for p in view.parameters if not p.group.compositional)
+    for kind, size in (sizes | {f"{p.key} of {p.name}": len(p.labels) for p in listed}).items():
+        if size > _COLUMNS:
             which = " in which the components differ most" if view.k > 1 else ""
-            yield f"Shown: {_COLUMNS} of {len(columns):,} {kind} columns{which}."
+            yield f"Shown: {_COLUMNS} of {size:,} {kind}{which}."
 
 
 def _components(flags: Any) -> str:

@@ -1,107 +1,103 @@
-"""A fitted model's attributes, arranged by kind of column, whichever estimator they came from."""
+"""A fitted model, arranged by how its columns can be shown, whichever families model them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastem._engine.group import Group
+from fastem._engine.scores import Label
+from fastem._trees import ratio
 from fastem._types import Array
 
 
+class Parameter(NamedTuple):
+    """One of a group's parameters, in every component."""
+
+    name: str  # the group's
+    group: Group
+    key: str
+    labels: list[Label]  # whose columns are features
+    values: Array  # (components, labels)
+
+
 class View:
-    """`gaussian`, `categorical`, `poisson` and `counts` are positions among the features."""
+    """`continuous` and `categorical` list the features of all such groups. Those of any other
+    group are shown by its `parameters`."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.weights = model, np.asarray(model.weights_, float)
-        self.k = len(self.weights)
-        columns = getattr(model, "columns_", None) or _one_kind(model)
-        self.listed = getattr(model, "group_params_", {})
-        """The groups of `families=`, which have no attributes of their own."""
-        self.gaussian, self.categorical, self.poisson, self.counts = (
-            () if kind in self.listed else columns.get(kind, ())
-            for kind in ("gaussian", "categorical", "poisson", "counts")
-        )
-        self.n_columns = len({feature for own in columns.values() for feature in own})
-        self.names: Sequence[str] | None = getattr(model, "feature_names_in_", None)
+        self.model, restored = model, model._restored()
+        (self.weights,), self.names = restored.params.weights, restored.features.names
+        self.k, self.features = len(self.weights), sorted({*sum(restored.features.groups, ())})
+        self.continuous: list[int] = []
+        self.categorical: list[int] = []
+        self.levels: list[tuple[Array, Array]] = []  # with their probabilities in each component
+        self.parameters: list[Parameter] = []
+        self._moments: list[tuple[Array, Array]] = []
+        groups = restored.model.groups, restored.params.parts, restored.features.groups
+        for entry, group, params, features in zip(model._entries(), *groups):
+            self._add(entry.name, group, params, list(features))
+        none = np.empty((self.k, 0))
+        self.means = np.hstack([none, *(means for means, _ in self._moments)])
+        variances = (c if c.ndim == 2 else c.diagonal(0, 1, 2) for _, c in self._moments)
+        self.deviations = np.sqrt(np.hstack([none, *variances]))
+
+    def _add(self, name: str, group: Group, params: Any, features: list[int]) -> None:
+        if group.continuous:
+            self.continuous += features
+            self._moments.append(group.moments(params))
+            return
+        for key, (labels, values) in group.estimates(params, features).items():
+            if group.levels:
+                edges = np.cumsum([len(levels) for levels in group.levels])[:-1]
+                self.categorical += features
+                self.levels += zip(group.levels, np.split(values, edges, axis=1))
+            else:
+                self.parameters.append(Parameter(name, group, key, labels, values))
 
     def name(self, feature: int) -> str:
         return f"column {feature}" if self.names is None else self.names[feature]
 
-    def estimates(self, most: int) -> Iterator[tuple[str, str, list[str], Array]]:
-        """For each parameter of a `listed` group: their two names, and the labels and the
-        (components, values) of up to `most` of its values."""
-        if not self.listed:
-            return
-        restored = self.model._restored()
-        groups = zip(self.model.columns_.items(), restored.model.groups, restored.params.parts)
-        for (name, own), group, params in groups:
-            found = (
-                group.estimates(params, list(map(self.name, own))) if name in self.listed else {}
-            )
-            for key, (labels, values) in found.items():
-                values = np.broadcast_to(values, (self.k, len(labels)))
-                shown = largest(self.spread(values), most)
-                texts = [
-                    " ".join(str(part) for part in labels[i] if part is not None) for i in shown
-                ]
-                yield name, key, texts, values[:, shown]
+    def correlations(self, i: int, j: int) -> Array:
+        """Of two of the continuous columns, in each component. Groups are independent."""
+        start = 0
+        for _, covariances in self._moments:
+            a, b, start = i - start, j - start, start + covariances.shape[1]
+            if covariances.ndim == 3 and min(a, b) >= 0 and max(i, j) < start:
+                return covariances[:, a, b] / self.deviations[:, i] / self.deviations[:, j]
+        return np.zeros(self.k)
 
-    @property
-    def means(self) -> Array:
-        return np.asarray(self.model.means_, float)
-
-    def covariances(self, columns: Sequence[int]) -> Array:
-        """Each component's matrix over a few of the Gaussian columns."""
-        values, kind = np.asarray(self.model.covariances_, float), self.model.covariance_type
-        if kind in ("diag", "spherical"):
-            return self.deviations[:, columns, None] ** 2 * np.eye(len(columns))
-        part = values[..., columns, :][..., columns]
-        return np.broadcast_to(part, (self.k, len(columns), len(columns)))
-
-    @property
-    def deviations(self) -> Array:
-        """Standard deviations, components by Gaussian columns."""
-        values, kind = np.asarray(self.model.covariances_, float), self.model.covariance_type
-        if kind != "diag":
-            values = values[:, None] if kind == "spherical" else values.diagonal(0, -2, -1)
-        return np.broadcast_to(np.sqrt(values), (self.k, len(self.gaussian)))
-
-    def levels(self, column: int) -> tuple[Array, Array]:
-        """One categorical column's levels, and their probabilities in each component."""
-        model = self.model
-        return np.asarray(model.categories_[column]), np.asarray(model.probabilities_[column])
-
-    def spread(self, values: Array) -> Array:
+    def _spread(self, values: Array) -> Array:
         """The variance among components, for each column of `values`."""
         return self.weights @ (values - self.weights @ values) ** 2
 
+    def telling_continuous(self, most: int) -> Array:
+        """The columns whose means differ most among components, relative to their widths."""
+        return largest(self._spread(self.means) / (self.weights @ self.deviations**2), most)
 
-def _one_kind(model: Any) -> dict[str, Sequence[int]]:
-    if hasattr(model, "means_"):
-        return {"gaussian": range(np.shape(model.means_)[1])}
-    if hasattr(model, "categories_"):
-        return {"categorical": range(len(model.categories_))}
-    return {"counts": range(np.shape(model.probabilities_)[1])}
+    def telling_categorical(self, most: int) -> Array:
+        """The columns whose probabilities differ most among components."""
+        return largest([self._spread(table).sum() for _, table in self.levels], most)
+
+    def telling_values(
+        self, parameter: Parameter, most: int, among: Collection[int] | None = None
+    ) -> Iterator[tuple[str, str, Array]]:
+        """The values that differ most for their size, which is how counts vary, or those of the
+        features `among`. Each has the name of its column or else its group, and its own."""
+        name, _, _, labels, values = parameter
+        shown: Sequence[int] | Array
+        if among is None:
+            shown = largest(ratio(self._spread(values), self.weights @ np.abs(values)), most)
+        else:
+            shown = [i for i, (column, *_) in enumerate(labels) if column in among]
+        for i in shown:
+            column, *kind = labels[i]
+            owner = name if column is None else self.name(column)
+            yield owner, " ".join(str(part) for part in kind if part is not None), values[:, i]
 
 
 def largest(values: Any, most: int) -> Array:
     """The positions of the `most` largest values, in their own order."""
     return np.sort(np.argsort(-np.asarray(values), kind="stable")[:most])
-
-
-def telling_gaussians(view: View, most: int) -> Array:
-    """The Gaussian columns whose means differ most among components, relative to their widths."""
-    return largest(view.spread(view.means) / (view.weights @ view.deviations**2), most)
-
-
-def telling_categoricals(view: View, most: int) -> Array:
-    """The categorical columns whose probabilities differ most among components."""
-    spreads = [view.spread(view.levels(j)[1]).sum() for j in range(len(view.categorical))]
-    return largest(spreads, most)
-
-
-def telling_rates(view: View, most: int) -> Array:
-    """The Poisson columns whose rates differ most; the square root evens out their noise."""
-    return largest(view.spread(np.sqrt(view.model.rates_)), most)

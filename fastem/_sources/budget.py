@@ -27,13 +27,16 @@ class Budget:
 
     def __init__(self, memory_limit: str | int | None = None, n_threads: int = 1) -> None:
         self._limit = None if memory_limit is None else _parse(memory_limit)
-        self.caches: weakref.WeakSet[Any] = weakref.WeakSet()
         self.chunk_bytes = (
             _LARGEST_CHUNK if self._limit is None else min(_LARGEST_CHUNK, self._limit // 16 or 1)
         )
         in_flight = n_threads if self._limit is None else self._limit // (8 * self.chunk_bytes)
         self.n_readers = max(1, min(n_threads, in_flight))
         """How many threads may be making chunks at once."""
+
+    @cached_property
+    def caches(self) -> weakref.WeakSet[Any]:
+        return weakref.WeakSet()
 
     def for_one_thread(self) -> Budget:
         return Budget(self._limit)

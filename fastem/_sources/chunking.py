@@ -164,8 +164,8 @@ class _Piece(NamedTuple):
 class _Reading:
     """One pass over a table: what must hold from each chunk to the next."""
 
-    def __init__(self, table: BlockSource, request: Request) -> None:
-        self._table, self._request = table, request
+    def __init__(self, source: BlockSource, request: Request) -> None:
+        self._source, self._request = source, request
         self._spare = Recycler()
         self._dtype: Any = None
         self._is_text: dict[int, bool] = {}
@@ -174,16 +174,16 @@ class _Reading:
             for field, value in (("weights", request.weights), ("labels", request.labels))
             if value is not None and not isinstance(value, Integral)
         }
-        if table.n_rows is not None:
-            self.check_lengths(table.n_rows)
+        if source.n_rows is not None:
+            self.check_lengths(source.n_rows)
 
     def check_lengths(self, n_rows: int, qualifier: str = "") -> None:
         for field, values in self._given.items():
             extra = len(values) - n_rows
-            if extra < 0 or not (qualifier or extra in (0, self._table.n_empty_rows)):
+            if extra < 0 or not (qualifier or extra in (0, self._source.n_empty_rows)):
                 raise ValueError(
                     f"{_ARGUMENTS[field]} has {len(values):,} values, but there are {qualifier}"
-                    f"{n_rows:,} rows in {self._table.place()}. Give one value per row."
+                    f"{n_rows:,} rows in {self._source.place()}. Give one value per row."
                 )
 
     def started(self, piece: _Piece) -> _Piece:
@@ -191,9 +191,9 @@ class _Reading:
         self.check_lengths(piece.start + piece.rows.stop - piece.rows.start, "at least ")
         if piece.rows.start or not len(self._request.numbers):
             return piece
-        columns = self._table.stored(self._request.numbers)
+        columns = self._source.stored(self._request.numbers)
         with contextlib.suppress(cells.BadCell):  # which converting the piece will report
-            single = self._dtype is not np.float64 and self._table.single(columns, piece.block)
+            single = self._dtype is not np.float64 and self._source.single(columns, piece.block)
             if self._dtype is np.float32 and not single:
                 raise ValueError(
                     "The first chunk of the data is float32, but a later one is not, and would "
@@ -204,12 +204,12 @@ class _Reading:
 
     def chunk(self, piece: _Piece) -> Chunk:
         try:
-            return self._converted(*self._table.view(piece.block, piece.rows), piece.start)
+            return self._converted(*self._source.view(piece.block, piece.rows), piece.start)
         except cells.BadCell as bad:
             raise self._explained(bad, piece.start) from None
 
     def _explained(self, bad: cells.BadCell, start: int) -> Exception:
-        return bad.kind(self._table.explain(bad, start + bad.row, self._request))
+        return bad.kind(self._source.explain(bad, start + bad.row, self._request))
 
     def _converted(self, block: Block, rows: slice, start: int) -> Chunk:
         request, counts, kept = self._request, None, None
@@ -217,7 +217,7 @@ class _Reading:
             counts = block.counts(rows, request.counts, self._spare)
             cells.check_counts(counts, request.counts)
         if len(request.keep):
-            names = self._table.names
+            names = self._source.names
             labels = [names[c] if names else f"column_{c}" for c in request.keep]
             kept = block.kept(rows, request.keep, labels)
         return Chunk(

@@ -116,9 +116,9 @@ def _read(request: Request, elements: Mapping[int, range], part: Sequence[Any]) 
     rows, weights, labels = part
     if not rows.shape[0]:
         return iter(())
-    table = MemorySource(to_block(rows))
-    table.elements = elements  # so that every partition's vectors must be as long as the first's
-    return table.read(request._replace(weights=weights, labels=labels), Budget())
+    source = MemorySource(to_block(rows))
+    source.elements = elements  # so that every partition's vectors must be as long as the first's
+    return source.read(request._replace(weights=weights, labels=labels), Budget())
 
 
 class DaskSource(Source):

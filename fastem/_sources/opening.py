@@ -135,13 +135,13 @@ def open_source(
         return _open_rows(data, once)
     if isinstance(data.source, Listing):
         names = [c for c in data.columns or () if isinstance(c, str) and not c.isdecimal()]
-        table: BlockSource = FileSource(
+        source: BlockSource = FileSource(
             data.source, data.options, data.columns, names or expected or ()
         )
     else:
-        table = _open_rows(data.source, once)
-    table.choose(data.columns, data.options)
-    return table
+        source = _open_rows(data.source, once)
+    source.choose(data.columns, data.options)
+    return source
 
 
 def _open_rows(data: Data, once: bool) -> BlockSource:

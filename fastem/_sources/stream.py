@@ -49,7 +49,7 @@ class Stream(Generic[T]):
         return iter(self.read())
 
 
-def stream_of(table: Source, request: Request, budget: Budget) -> Stream[Chunk]:
-    if partitions := getattr(table, "partitions", None):
+def stream_of(source: Source, request: Request, budget: Budget) -> Stream[Chunk]:
+    if partitions := getattr(source, "partitions", None):
         return partitions(request, budget)
-    return Stream(lambda: table.read(request, budget), budget)
+    return Stream(lambda: source.read(request, budget), budget)

@@ -81,9 +81,8 @@ class Binomial(CountFamily):
         )
         entries = np.hstack([successes > 0, gaps, varying > 0])
         offsets = np.append(0, entries.sum(axis=1).cumsum())
-        return Ragged(offsets, entries.nonzero()[1], cells[entries], cells.shape[1]), ways.sum(
-            axis=1
-        )
+        rows = Ragged(offsets, entries.nonzero()[1], cells[entries], cells.shape[1])
+        return rows, ways.sum(axis=1)
 
     def rearranger(self, index: int, sample: Batch, n_rows: int) -> Any:
         """Few columns have few distinct rows."""
@@ -134,11 +133,13 @@ class Binomial(CountFamily):
     def _totals(self, cells: Array) -> Array:
         return (cells[..., ::2] + cells[..., 1::2]).repeat(2, axis=2)
 
-    def expected(self, params: TableParams) -> TableMeans:
+    @property
+    def generative(self) -> bool:
+        return not self.conditions
+
+    def expected(self, params: TableParams) -> Any:
         if self.conditions:
-            raise self.lacks(
-                f'go on from its parameters alone, without the trials in "{self.trials}"'
-            )
+            return super().expected(params)
         return TableMeans(params.values * self.trials)
 
     def n_parameters(self, k: int) -> int:

@@ -33,7 +33,7 @@ class Multinomial(CountFamily):
 
     learnt: ClassVar = (*CountFamily.learnt, "trials")
     support: ClassVar = ("n_trials",)
-    rows_are_values: ClassVar = True
+    compositional: ClassVar = True
 
     def _checked(self, values: Mapping[str, Any], spelling: str, k: int) -> Array:
         name = spelling.format("probabilities")

@@ -15,10 +15,7 @@ def test_every_argument_of_the_estimators_and_of_scan_is_an_option():
     flags = {name for parameter in fit.params for name in parameter.opts}
     takers = fastem.GaussianMixture, fastem.CategoricalMixture, fastem.MultinomialMixture
     for taker in (*takers, fastem.Mixture, fastem.scan):
-        assert {flag(name) for name in inspect.signature(taker).parameters} - flags <= {
-            "--paths",
-            "--families",
-        }
+        assert {flag(name) for name in inspect.signature(taker).parameters} - flags <= {"--paths"}
 
 
 def test_the_fit_is_the_librarys(run):
@@ -48,6 +45,15 @@ def test_a_range_selects_and_includes_its_end(run):
 def test_families(run, options, kind):
     run(f"fit trips.csv {options} -o m.npz")
     assert type(fastem.load("m.npz")) is kind
+
+
+def test_groups_of_any_family(run):
+    run("fit trips.csv --group negative-binomial stops --group Gaussian(diag) km,minutes -o m.npz")
+    (_, counts, _), (_, sizes, columns) = (model := fastem.load("m.npz")).families
+    assert type(counts) is fastem.families.NegativeBinomial and columns == ["km", "minutes"]
+    assert sizes.covariance_type == "diag" and list(model.params_) == ["stops", "km,minutes"]
+    result = run("fit trips.csv --group Binomial stops", status=2)
+    assert "Binomial is not one of Binomial(trials), Categorical()" in result.stderr
 
 
 def test_labels_starts_and_warm_starts_keep_their_order(run, trips):

@@ -1,5 +1,6 @@
 """Families in plain NumPy, and the manual's own example of one."""
 
+import copy
 import json
 import pickle
 import re
@@ -160,6 +161,10 @@ def test_warm_starts_and_streams():
     assert model.score(FRAME) == approx(best, abs=1e-5)
     model = lines().partial_fit(FRAME[at : at + 500] for at in range(0, len(FRAME), 500))
     assert model.score(FRAME) == approx(best, abs=2e-3)
+    model = copy.deepcopy(lines().fit(FRAME))  # by way of its pickled state
+    assert model._stream.model.groups[0].examples is None  # they would give rows away
+    assert model.partial_fit(FRAME[:50]).score(FRAME) == approx(best, abs=2e-3)
+    assert model.n_samples_ == approx(len(FRAME) + 50)
 
 
 def spoilt(method, change, after=0):

@@ -162,7 +162,7 @@ def test_every_kind_is_saved_sampled_imputed_and_streamed(tmp_path):
     loaded = fastem.load(tmp_path / "model.npz")
     assert repr(loaded) == repr(model)
     assert_array_equal(loaded.score_samples(FRAME), model.score_samples(FRAME))
-    assert all(name in loaded.summary() for name in loaded.params_)
+    assert all(column in model.summary() for column in ("g0", "p0", "b0", "probability success"))
     model = fitted(EVERY_KIND)
     drawn = pd.DataFrame(model.sample(20_000)[0], columns=model.feature_names_in_).infer_objects()
     for name, key in ("hits", "probabilities"), ("wide", "means"), ("wide", "dispersions"):

@@ -40,9 +40,9 @@ def ctrl_c_at(monkeypatch):
                 note(n_rows)
                 yield blocks, n_rows
 
-        def predicting(space, steps, constants, base, scores, *rest):
+        def predicting(space, steps, constants, base, soft, scores, *rest):
             note(len(scores))
-            return each[1](space, steps, constants, base, scores, *rest)
+            return each[1](space, steps, constants, base, soft, scores, *rest)
 
         monkeypatch.setattr(driver.BlockSums, "__iter__", summing)
         monkeypatch.setattr(driver, "prediction", predicting)

@@ -16,13 +16,13 @@ SHAPES += [("spherical", 5, 16), ("tied", 1, 2), ("tied", 18, 5), ("mixed", 5, 7
 @pytest.fixture
 def pooled(monkeypatch):
     """Whether the pooled form suited, each time that it was tried."""
-    verdicts, pack = [], PooledPlan.pack
+    verdicts, suits = [], PooledPlan.suits
 
     def watched(plan):
-        verdicts.append(pack(plan))
+        verdicts.append(suits(plan))
         return verdicts[-1]
 
-    monkeypatch.setattr(PooledPlan, "pack", watched)
+    monkeypatch.setattr(PooledPlan, "suits", watched)
     return verdicts
 
 

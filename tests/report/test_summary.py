@@ -72,7 +72,7 @@ def test_large_models_stay_short_and_show_what_tells():
         lines = model.summary().splitlines()
         assert len(lines) < 120 and max(map(len, lines)) <= 100
         assert any(telling in line for line in lines)
-    assert "of 2,000 components" in wide.summary() and "of 1,000 Gaussian" in wide.summary()
+    assert "of 2,000 components" in wide.summary() and "of 1,000 continuous" in wide.summary()
 
 
 def test_ranking_reports_failures():
@@ -90,3 +90,12 @@ def test_numbers_keep_the_digits_that_matter(value, scale, text):
 
 def test_control_characters_are_spelt_out():
     assert label("é\n\x1b[2J") == r"é\n\x1b[2J"
+
+
+def test_listed_groups_are_shown_like_the_short_forms():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(300, 2)) @ [[1, 1], [0, 1]], rng.poisson(3, (300, 2))]
+    kinds = {"gaussian": [0, 1], "categorical": [2], "poisson": [3]}
+    listed = [(name, getattr(fastem.families, name.title())(), c) for name, c in kinds.items()]
+    short, long = (fastem.Mixture(**how).fit(X).summary() for how in (kinds, {"families": listed}))
+    assert "corr" in short and "rate" in short and short.split("\n")[1:] == long.split("\n")[1:]

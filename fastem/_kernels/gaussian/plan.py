@@ -6,7 +6,6 @@ if they are diagonal. The factors are upper Cholesky factors of the precisions.
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from fastem._kernels.gaussian.moments import MomentCells
 from fastem._kernels.gaussian.scatter import ACROSS, DOWN
 from fastem._kernels.runtime.closure import Closure
 from fastem._kernels.runtime.jit import small_step
-from fastem._kernels.runtime.threads import Launch
+from fastem._kernels.runtime.threads import Launch, Stage
 from fastem._kernels.target import lanes_of, round_up
 from fastem._kernels.tile import WHITE_BITS, Steps, Workspace, frozen
 from fastem._types import Array
@@ -83,16 +82,14 @@ class CentredPlan:
             packer, arrays = full.pack, (means, factors, self._centres, self._panels)
             if not missing and d >= 32 and k >= 8:
                 self._screen = screening.Stages(factors, k, live)
-        self._packers: list[Callable[[], None]] = [
+        self.packers: list[Stage] = [
             Launch(_pack_common, (means, factors, self.constants, self.about), n, live=live),
             Launch(packer, arrays, n, live=live),
             *(extra.pack for extra in (self._gaps, self._screen) if extra),
         ]
         self.n_sums = k * (self._stride + missing * factors[0, 0].size)
 
-    def pack(self) -> bool:
-        for packer in self._packers:
-            packer()
+    def suits(self) -> bool:
         return True
 
     def moment_cells(self, at: int) -> MomentCells:
@@ -187,20 +184,24 @@ class PooledPlan:
         self._reach, self._limit = np.zeros(n), _POOLED_REACH[dtype.itemsize]
         self._factors, self._felt = factors, factors.copy() if tied else factors
         outputs = pool, self.about, self._reach, self.constants, np.empty((n, 2, d))
-        self._pack = Launch(pooled.pack, (means, covariances, self._felt, *outputs), n, live=live)
         common = means, factors, self.constants, np.empty((n, 0, d), dtype)
-        self._pack_constants = Launch(_pack_common, common, n, live=live)
-        self.n_sums = int(self._starts[-1]) + (self._tied.n_sums if self._tied else 0)
+        self.packers: list[Stage] = [
+            Launch(_pack_common, common, n, live=live),
+            Launch(pooled.pack, (means, covariances, self._felt, *outputs), n, live=live),
+        ]
+        self.n_sums = int(self._starts[-1])
+        if self._tied:
+            self.packers = [self._round_factors, *self.packers, *self._tied.packers]
+            self.n_sums += self._tied.n_sums
 
-    def pack(self) -> bool:
-        """Say whether every live model is near enough to its pool."""
-        if self._tied:  # the terms cancel against z' P z, so they must share its rounding
-            self._felt[:] = (self._factors * WHITE_BITS).astype(self.about.dtype)
-            self._felt /= WHITE_BITS
-        self._pack_constants()
-        self._pack()
-        near = self._reach[self._live].max() < self._limit
-        return bool(near and (self._tied is None or self._tied.pack()))
+    def _round_factors(self) -> None:
+        """A tied model's terms cancel against z' P z, so they must share its rounding."""
+        self._felt[:] = (self._factors * WHITE_BITS).astype(self.about.dtype)
+        self._felt /= WHITE_BITS
+
+    def suits(self) -> bool:
+        """Whether every live model is near enough to its pool."""
+        return bool(self._reach[self._live].max() < self._limit)
 
     def moment_cells(self, at: int) -> MomentCells:
         starts = at + self._starts

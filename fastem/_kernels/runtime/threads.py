@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import joblib
@@ -21,6 +21,9 @@ from fastem._types import Array
 
 CALL_OPERATIONS = 4e9
 """For each thread in one kernel call, which Ctrl-C cannot interrupt: about 0.1 s."""
+
+Stage = Callable[[], None]
+"""Work on arrays that last, which each call does afresh."""
 
 _ALL = np.ones(1, bool)
 _WORTH_A_THREAD = 1e6  # operations; at a fifth of this, fits of a few thousand rows were slower
@@ -134,3 +137,14 @@ def for_models(
     """One task of so many `operations` for each model."""
     n = len(live)
     return Launch(function, arguments, n, workers_for(n, n * operations, n_threads), live=live)
+
+
+def in_turn(stages: Iterable[Stage]) -> Stage:
+    """The stages as one."""
+    stages = list(stages)
+
+    def run_all() -> None:
+        for stage in stages:
+            stage()
+
+    return stages[0] if len(stages) == 1 else run_all

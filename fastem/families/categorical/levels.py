@@ -102,7 +102,7 @@ def _tally(columns: Categories, weights: Array | None, n_threads: int, weighted:
     return tally(codes, columns.offsets, n_threads)
 
 
-def check_spellings(inventory: Inventory, table: Source, columns: Sequence[int]) -> None:
+def check_spellings(inventory: Inventory, source: Source, columns: Sequence[int]) -> None:
     """Refuse a rare level of a text file that differs from another only as a slip would."""
     for counter, column in zip(inventory.counts, columns):
         alike = defaultdict[str, Counter[str]](Counter)
@@ -112,10 +112,10 @@ def check_spellings(inventory: Inventory, table: Source, columns: Sequence[int])
         for key, spellings in alike.items():
             (usual, _), (rare, n) = spellings.most_common(1)[0], spellings.most_common()[-1]
             genotypes = _GENOTYPE.fullmatch(key) and all(s.lower() == key for s in spellings)
-            if n < _RARE * spellings.total() and not genotypes and table.typed_by_hand(column):
+            if n < _RARE * spellings.total() and not genotypes and source.typed_by_hand(column):
                 raise ValueError(
-                    f'{table.place(None, column)}: "{rare}" looks like a slip for "{usual}", which '
-                    f"is {spellings[usual] / n:,.0f} times as common. Fix it or, if they are "
+                    f'{source.place(None, column)}: "{rare}" looks like a slip for "{usual}", '
+                    f"which is {spellings[usual] / n:,.0f} times as common. Fix it or, if they are "
                     "different levels, list the column in text=[...]."
                 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from fastem import _checks as check
 from fastem._engine.group import (
     LARGEST,
+    SEED_SHARE,
     TILE_BYTES,
     Cost,
     Extrapolation,
@@ -25,6 +27,7 @@ from fastem._kernels.acceleration import BEST, BEYOND, IMAGE
 from fastem._kernels.callbacks import python_steps
 from fastem._kernels.driver import COUNTS
 from fastem._kernels.runtime.blas import one_blas_thread
+from fastem._kernels.runtime.threads import Stage
 from fastem._kernels.secants import GRADIENT, POSITION
 from fastem._kernels.tile import Steps, Workspace, frozen
 from fastem._sources import Chunk, Source
@@ -55,8 +58,9 @@ class _Plan:
     def __init__(self, calls: Calls, params: Array) -> None:
         self._calls, self._params, self.constants = calls, params, np.zeros(params.shape[:2])
         self.n_sums = params.shape[1] * size_of(calls.stat_shapes)
+        self.packers: list[Stage] = []
 
-    def pack(self) -> bool:
+    def suits(self) -> bool:
         return True
 
     def steps(self, part: Array, space: Workspace, at: int | None) -> Steps:
@@ -86,6 +90,10 @@ class Custom(Group):
     role: ClassVar = "numbers"
     learnt: ClassVar = ("calls", "marginal", "examples")
     audited: ClassVar = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The `examples` would give rows away, and only the process that fits needs them."""
+        return vars(self) | {"examples": None}
 
     @property
     def title(self) -> str:
@@ -158,7 +166,7 @@ class Custom(Group):
 
     def collector(
         self, plan: _Plan, params: Values, sums: Array, at: int, stats: Values, live: Array
-    ) -> Callable[[], None]:
+    ) -> Stage:
         counts = sums[:, COUNTS : COUNTS + stats.values.shape[1], None]
         totals = sums[:, at : at + plan.n_sums].reshape(stats.values.shape)
 
@@ -184,9 +192,11 @@ class Custom(Group):
 
         return maximise
 
-    def expected(self, params: Values) -> Values:
-        raise self.lacks("go on by partial_fit from its parameters alone. Use warm_start=True")
+    @property
+    def generative(self) -> bool:
+        return False
 
+    @cached_property
     def _whitener(self) -> Array:
         """W such that W W' inverts the statistics' covariance, which stands in for information."""
         centred = self.examples - self.examples.mean(axis=0)
@@ -202,10 +212,8 @@ class Custom(Group):
     def extrapolation(
         self, places: Vectors, stats: Values, trial: Any, best: Any, live: Array, n_threads: int
     ) -> Extrapolation:
-        own, whitener = (
-            places.vectors[..., places.at : places.at + self.n_coordinates],
-            self._whitener(),
-        )
+        own = places.vectors[..., places.at : places.at + self.n_coordinates]
+        whitener = self._whitener
         positive = self.examples.min(axis=0) >= 0
         fractions = positive & (self.examples.max(axis=0) <= 1)
 
@@ -227,7 +235,8 @@ class Custom(Group):
         return Extrapolation(locate, limit_step, lambda: Values(own[:, POSITION]))
 
     def around(self, rows: Array, shape: tuple[int, int]) -> Values:
-        return Values((0.7 * self.marginal + 0.3 * self._of_each(rows)).reshape(*shape, -1))
+        means = self.marginal + SEED_SHARE * (self._of_each(rows) - self.marginal)
+        return Values(means.reshape(*shape, -1))
 
     def seeded(
         self, sample: Batch, rows: Rows, seeds: Array, kinds: Array, rng: np.random.Generator
@@ -240,12 +249,12 @@ class Custom(Group):
         used = np.arange(_HANDFUL) <= rng.integers(_HANDFUL, size=(n, 1, 1))
         each = self._of_each(sample.parts[0][picks.ravel()]).reshape(*picks.shape, -1)
         few = (each * (used / used.sum(axis=2, keepdims=True))[..., None]).sum(axis=2)
-        rest = 0.7 * 10 ** (-3 * rng.random((n, k, 1)) ** 2)
+        rest = (1 - SEED_SHARE) * 10 ** (-3 * rng.random((n, k, 1)) ** 2)
         return seeds, Values(rest * self.marginal + (1 - rest) * few)
 
     def narrowed(self, stats: Values, parent: Values, factor: Array) -> Values:
-        row = (stats.values - 0.7 * self.marginal) / 0.3
-        return self.merge(Values(row), parent, np.minimum(factor**2, 0.7))
+        row = self.marginal + (stats.values - self.marginal) / SEED_SHARE
+        return self.merge(Values(row), parent, np.minimum(factor**2, 1 - SEED_SHARE))
 
     def split(self, stats: Values, rng: np.random.Generator) -> tuple[Values, Values]:
         """Each half leans towards a random row."""

@@ -38,7 +38,7 @@ from fastem.families.gaussian.columns import (
 )
 from fastem.families.gaussian.floors import CONSTANT_VARIANCE
 from fastem.families.gaussian.imputation import conditional_means
-from fastem.families.gaussian.maximiser import Constraints, Maximiser
+from fastem.families.gaussian.maximiser import Maximiser
 from fastem.families.gaussian.prior import Prior, checked_prior, make_prior
 from fastem.families.gaussian.shapes import halves, spikes
 from fastem.families.gaussian.starts import seeded
@@ -229,11 +229,11 @@ class Gaussian(Group):
         arguments = plan.moment_cells(at), sums, params.means, stats.for_kernels
         return Launch(collect, arguments, len(live), live=live)
 
-    def rounding_check(
-        self, stats: Any, dtype: np.dtype[Any], live: Array, n_threads: int
-    ) -> rounding.Check:
+    def rounding_checks(
+        self, stats: Any, dtype: np.dtype[Any], spoilt: Array, live: Array, n_threads: int
+    ) -> Iterator[Launch]:
         floors = self.floors if self.columns else np.zeros(self.d)
-        return rounding.Check(stats, floors, dtype.itemsize, live, n_threads)
+        return rounding.checks(stats, floors, dtype.itemsize, spoilt, live, n_threads)
 
     def recentre(self, plan: CentredPlan, stats: GaussianMoments) -> None:
         plan.about[:] = stats.mean
@@ -275,9 +275,7 @@ class Gaussian(Group):
     def maximiser(
         self, out: GaussianParams, previous: GaussianParams | None, live: Array, n_threads: int
     ) -> Maximiser:
-        prior, varying = self.prior_for(out.means.shape[1]), self.columns.varying
-        rules = Constraints(self.structure, self.fixed, prior, self.reg_covar, self.floors, varying)
-        return Maximiser(rules, out, previous, live, n_threads)
+        return Maximiser(self, out, previous, live, n_threads)
 
     def log_prior(self, params: GaussianParams) -> Array:
         prior = self.prior_for(params.means.shape[1])
@@ -342,6 +340,10 @@ class Gaussian(Group):
 
     def collapsed(self, params: GaussianParams, sizes: Array) -> Array | bool:
         return not self.structure.common and spikes(params, sizes)
+
+    def moments(self, params: GaussianParams) -> tuple[Array, Array]:
+        means, _, covariances = self.expected(params)
+        return means[0], covariances[0]
 
     def n_parameters(self, k: int) -> int:
         sizes = {"means": k * self.d, "covariances": self.structure.n_parameters(k, self.d)}

@@ -1,7 +1,7 @@
 """The Gaussian M step: fixed values, the prior, the structure, and then the floors."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from fastem._kernels.runtime.threads import Launch
 from fastem._trees import average, where
 from fastem._types import Array
 from fastem.families.gaussian.floors import LEAST_EIGENVALUE, lift_eigenvalues
-from fastem.families.gaussian.prior import Prior
-from fastem.families.gaussian.structures import Structure
 from fastem.families.gaussian.values import (
     GaussianMoments,
     GaussianParams,
@@ -22,27 +20,20 @@ from fastem.families.gaussian.values import (
 )
 
 
-class Constraints(NamedTuple):
-    structure: Structure
-    fixed: frozenset[str]
-    prior: Prior | None
-    reg_covar: float
-    floors: Array
-    varying: Array
-
-
 class Maximiser:
     """Each call fills `out` for the `live` models, and may spoil it for the others."""
 
     def __init__(
         self,
-        constraints: Constraints,
+        group: Any,
         out: GaussianParams,
         previous: GaussianParams | None,
         live: Array,
         n_threads: int,
     ) -> None:
-        structure, self._fixed, self._prior, self._ridge, self._floors, varying = constraints
+        structure, varying = group.structure, group.columns.varying
+        self._fixed, self._ridge, self._floors = group.fixed, group.reg_covar, group.floors
+        self._prior = group.prior_for(out.means.shape[1])
         self._structure, self._out, self._previous, self._live = structure, out, previous, live
         self._n_threads, self._least = n_threads, self._floors.min()
         self._iterative = structure.coupled and not structure.common
@@ -64,9 +55,8 @@ class Maximiser:
             return
         if previous and np.count_nonzero(counts) < counts.size:
             scatter = where(counts > 0, scatter, previous.covariances)
-        models = (
-            self._live if self._iterative else ...
-        )  # otherwise choosing costs more than fitting
+        # Unless the fit is iterative, choosing the live models would cost more than fitting all.
+        models = self._live if self._iterative else ...
         start = previous.covariances[models] if previous else None
         out.covariances[models] = self._structure.fit(
             scatter[models], counts[models], start, self._least

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastem._engine.expectation import Engine, Trial
+from fastem._engine.expectation import Engine
 from fastem._engine.model import Model, Stats
-from fastem._engine.passes import Quantities
 from fastem._engine.rows import Rows
+from fastem._engine.trial import Trial
 from fastem._kernels.gaussian.seeding import spread_seeds
 from fastem._sources.batch import Batch
 from fastem._types import Array
@@ -48,7 +48,7 @@ def _lloyd(group: Any, rows: Rows, means: Array) -> Array:
     broad = Stats(
         np.ones(means.shape[:2]), (group.around(means.reshape(-1, group.d), means.shape[:2]),)
     )
-    trial = Trial.of(model, model.maximise(broad), Quantities(hard=True))
+    trial = Trial.of(model, model.maximise(broad), hard=True)
     means, settled = trial.params.parts[0].means, group.columns.scales / 50
     for _ in range(_LLOYD_STEPS):
         (evaluation,) = engine.evaluate([trial])

@@ -14,10 +14,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fastem import _checks as check
-from fastem._engine.group import Extrapolation, Group, Vectors, internal
+from fastem._engine.group import SEED_SHARE, Extrapolation, Group, Vectors, internal
 from fastem._engine.scores import Label, Scores
 from fastem._kernels.acceleration import IMAGE
 from fastem._kernels.driver import COUNTS
+from fastem._kernels.runtime.threads import Stage
 from fastem._kernels.secants import GRADIENT, POSITION
 from fastem._kernels.tables import TablePlan
 from fastem._sources.batch import Batch
@@ -52,10 +53,16 @@ class _Plan(TablePlan):
         self._family, self._values, self._live = family, values, live
         self.constants = np.zeros((n_models, k))
 
-    def pack(self) -> bool:
+    @property
+    def packers(self) -> list[Stage]:
+        return [self._pack]
+
+    def _pack(self) -> None:
         models = live_index(self._live)
         table, self.constants[models] = self._family.table(self._values[models])
         self.fill(models, table)
+
+    def suits(self) -> bool:
         return True
 
 
@@ -69,7 +76,6 @@ class TableFamily(Group):
     learnt: ClassVar[tuple[str, ...]] = ("marginal",)
     parameters: ClassVar[tuple[str, ...]] = ("probabilities",)
     fixable: ClassVar[Mapping[str, str]] = {"probabilities": "probabilities"}
-    rows_are_values: ClassVar[bool] = False  # whether rows are sparse counts, one for each value
 
     @property
     def held(self) -> bool:
@@ -163,7 +169,7 @@ class TableFamily(Group):
         at: int,
         stats: TableMeans,
         live: Array,
-    ) -> Callable[[], None]:
+    ) -> Stage:
         counts, cells = sums[:, COUNTS : COUNTS + stats.means.shape[1]], sums[:, at:]
 
         def collect() -> None:
@@ -223,9 +229,8 @@ class TableFamily(Group):
         )
 
     def around(self, rows: Any, shape: tuple[int, int]) -> TableMeans:
-        return TableMeans(
-            (0.7 * self.marginal + 0.3 * self.by_cell(rows).toarray()).reshape(*shape, -1)
-        )
+        means = self.marginal + SEED_SHARE * (self.by_cell(rows).toarray() - self.marginal)
+        return TableMeans(means.reshape(*shape, -1))
 
     def split(self, stats: TableMeans, rng: np.random.Generator) -> tuple[TableMeans, TableMeans]:
         means, tilt = (
@@ -240,9 +245,7 @@ class TableFamily(Group):
         return np.zeros(1, int)
 
     def scores(self, params: TableParams, degenerate: Array) -> Scores:
-        if (
-            len(self.parameters) > 1
-        ):  # then the values are not just the cells' probabilities or rates
+        if len(self.parameters) > 1:  # so they are not just the cells' probabilities or rates
             return super().scores(params, degenerate)
         from fastem.families.tables.scores import TableScores  # loads SciPy
 

@@ -41,7 +41,7 @@ class TableScores(Scores):
         self.pseudo_counts = family.pseudo_counts(k) if smoothed else 0.0
 
     def sparse_map(self) -> Any:
-        return self.contrasts if self.family.rows_are_values else None
+        return self.contrasts if self.family.compositional else None
 
     def _moves(self, values: Array) -> tuple[Array, Any]:
         if self.fixed:

@@ -1,4 +1,4 @@
-"""Gaussian columns: densities over histograms, and ellipses over points."""
+"""Continuous columns: densities over histograms, and ellipses over points."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _COVERAGES = (0.5, 0.95)
 Span = tuple[float, float]
 
 
-def gaussians_size(n_columns: int) -> tuple[float, float]:
+def densities_size(n_columns: int) -> tuple[float, float]:
     return (7.5, 4.5) if n_columns <= 2 else (2.1 * n_columns + 1, 1.9 * n_columns + 0.6)
 
 
-def draw_gaussians(figure: Any, view: View, columns: Sequence[int], points: Points | None) -> None:
+def draw_densities(figure: Any, view: View, columns: Sequence[int], points: Points | None) -> None:
     """One panel for one or two columns. For more, every pair, with densities on the diagonal."""
     n = len(columns)
-    names = [label(view.name(view.gaussian[j])) for j in columns]
+    names = [label(view.name(view.continuous[j])) for j in columns]
     values = np.empty((0, n)) if points is None else points.values
     observed = [column[~np.isnan(column)] for column in values.T]
     spans = [_span(view, j, seen) for j, seen in zip(columns, observed)]
@@ -107,11 +107,11 @@ def _scatter(axes: Any, values: Array, labels: Array, side: int) -> None:
 
 
 def _ellipses(axes: Any, view: View, pair: list[int]) -> None:
-    angles, covariances = np.linspace(0, 2 * math.pi, 121), view.covariances(pair)
+    angles, correlations = np.linspace(0, 2 * math.pi, 121), view.correlations(*pair)
     means, deviations = view.means[:, pair], view.deviations[:, pair]
     for k in largest(view.weights, _DRAWN)[::-1]:
         # In standard units a contour is (cos t, cos(t + arccos r)), whatever the columns' scales.
-        phase = math.acos(np.clip(covariances[k, 0, 1] / deviations[k].prod(), -1, 1))
+        phase = math.acos(np.clip(correlations[k], -1, 1))
         outline = np.column_stack([np.cos(angles), np.cos(angles + phase)]) * deviations[k]
         shade = colour(k) * [0.8, 0.8, 0.8, 1]
         for coverage, width in zip(_COVERAGES, (1.7, 0.8)):
