@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from fastem._types import Array
+
+_LISTED = 10
 
 
 class ArgumentError(ValueError, TypeError):
@@ -17,6 +19,13 @@ class ArgumentError(ValueError, TypeError):
 
 def refuse(name: str, allowed: str, value: Any) -> ArgumentError:
     return ArgumentError(f"{name} must be {allowed}; got {value!r}.")
+
+
+def flagged(items: Iterable[Any], chosen: Iterable[Any]) -> str:
+    """The first few of the items that are `chosen`, for a message."""
+    found = [str(item) for item, flag in zip(items, chosen) if flag]
+    more = f" and {len(found) - _LISTED:,} more" if len(found) > _LISTED else ""
+    return ", ".join(found[:_LISTED]) + more
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

@@ -54,7 +54,7 @@ def where(mask: Array, tree: T, other: T) -> T:
     return tree_map(lambda a, b: np.where(leading(mask, a), a, b), tree, other)
 
 
-def ratio(top: Array, bottom: Array) -> Array:
+def ratio(top: Array | float, bottom: Array) -> Array:
     """top / bottom, where both are 0 for an empty component and so is the result."""
     return top / np.where(bottom > 0, bottom, 1.0)
 

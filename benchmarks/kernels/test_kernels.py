@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from fastem._kernels import driver
-from fastem._kernels.gaussian.extremes import extremes
 from fastem._kernels.gaussian.linalg import precision_factors
 from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan
-from fastem._kernels.gaussian.seeding import spread_seeds
-from fastem._kernels.merging import SumTree
+from fastem._kernels.gaussian.seeding import Cloud
+from fastem._kernels.gaussian.survey import LOW, Survey
 from fastem._kernels.tables import TablePlan
 from fastem._kernels.tile import Workspace
 
@@ -65,29 +64,13 @@ def test_factorisation(benchmark, d):
     assert (factors == np.eye(d) / 2).all()
 
 
-def test_extremes(benchmark):
+def test_survey(benchmark):
     rows = np.random.default_rng(0).normal(size=(ROWS, 8))
-    assert (benchmark(extremes, rows, 1)[0] == rows.min(axis=0)).all()
+    assert (benchmark(Survey.blank(8).add, rows, None, 1).facts[:, LOW] == rows.min(axis=0)).all()
 
 
 def test_seeding(benchmark):
     rng, seeds = np.random.default_rng(0), np.zeros((1, 16), np.int64)
-    benchmark(
-        spread_seeds,
-        rng.normal(size=(8192, 8)),
-        np.ones(8),
-        np.ones(8192),
-        seeds,
-        rng.random((1, 16, 4)),
-        1,
-    )
+    cloud = Cloud(rng.normal(size=(8192, 8)), np.ones(8), np.ones(8192), 1)
+    benchmark(cloud.spread, seeds, np.ones((1, 8)), rng.random((1, 16, 4)))
     assert len(np.unique(seeds)) == 16
-
-
-def test_merging(benchmark):
-    def add_up():
-        tree = SumTree()
-        tree.add(np.ones((245, 1, 1000)), 1)
-        return tree.total()
-
-    assert (benchmark(add_up) == 245).all()

@@ -87,7 +87,7 @@ _start = partial(option, section="Starting values", type=json_or_word, metavar="
     "--prior",
     type=json_or_word,
     metavar="JSON",
-    help='A conjugate prior: "default", or its values.',
+    help='A conjugate prior: "default", "mclust", or its values.',
 )
 @_model(
     "--handle-unknown",

@@ -17,7 +17,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from fastem._engine.rows import Rows
 from fastem._engine.scores import Label, Scores
 from fastem._kernels.runtime.threads import Stage
 from fastem._kernels.tile import Steps, Workspace
@@ -65,7 +64,9 @@ class Vectors(NamedTuple):
 
     vectors: Array  # (models, vectors, components, coordinates)
     at: int  # the first of them
+    status: Array  # of each model's ascent
     shares: Array  # (models, components): of the rows, at the trial
+    n_rows: float  # the observations that those are shares of
     allowed: Array  # (models, components): how much of the move BEYOND the EM step each can bear
 
 
@@ -73,7 +74,7 @@ class Extrapolation(NamedTuple):
     """A group's share of an accelerated step."""
 
     locate: Stage  # fills the trial's IMAGE, and its GRADIENT: information times step
-    limit_step: Stage  # lowers `allowed`, where a component would become invalid
+    adjust_step: Stage  # such as by lowering `allowed`, where a component would become invalid
     statistics: Callable[[], Any]  # at the trial's POSITION
 
 
@@ -174,13 +175,14 @@ class Group(ABC):
         """Its part of a `Batch`, and the rows' constants, from a chunk of its own columns."""
 
     @abstractmethod
-    def survey(self, part: Any, n_threads: int) -> Array:
-        """Exact facts about some rows, which `merge_surveys` combines."""
+    def survey(self, total: Any, part: Any, weights: Array | None, n_threads: int) -> Any:
+        """Exact facts about the rows so far, from those of the earlier ones, which may be changed
+        or be None. `merge_surveys` combines those of partitions."""
 
     merge_surveys: ClassVar[Any] = np.add
 
     @abstractmethod
-    def calibrated(self, survey: Array, n_rows: int, sample: Any, weights: Array) -> Self:
+    def calibrated(self, survey: Any, n_rows: int, sample: Any, weights: Array) -> Self:
         """The group with its scales and floors set, or an error if it has no fit to this data."""
 
     @property
@@ -193,7 +195,7 @@ class Group(ABC):
         return replace(self, **{name: getattr(other, name) for name in self.learnt})
 
     @abstractmethod
-    def adapted(self, survey: Array, part: Any, batch: Batch) -> Self:
+    def adapted(self, survey: Any, part: Any, batch: Batch) -> Self:
         """The group made ready for one more batch of a stream, of which `part` is its own."""
 
     def with_new_levels(
@@ -324,10 +326,10 @@ class Group(ABC):
         """Statistics of broad components, one around each of these rows."""
 
     def seeded(
-        self, sample: Batch, rows: Rows, seeds: Array, kinds: Array, rng: np.random.Generator
+        self, sample: Batch, seeds: Array, kind: str, rng: np.random.Generator, n_threads: int
     ) -> tuple[Array, Any]:
-        """For a start of each of `kinds`: better `seeds` if it knows any, and `around` them.
-        `sample` holds only this group's part."""
+        """Better (starts, components) `seeds` if it knows any, and statistics `around` them.
+        `sample` holds only this group's part, and `kind` is `init_params`."""
         return seeds, self.around(sample.parts[0][seeds.ravel()], seeds.shape)
 
     @abstractmethod
@@ -350,6 +352,11 @@ class Group(ABC):
         """The components that owe their likelihood to being narrow on a handful of rows."""
         return False
 
+    def without_spikes(self, params: Any, sizes: Array) -> tuple[Any, Array | bool]:
+        """Parameters that get no credit for being narrower than the data can show, by which to
+        compare fits; and the components that had any."""
+        return params, False
+
     # The fitted model
 
     @abstractmethod
@@ -363,8 +370,8 @@ class Group(ABC):
         """A `continuous` group's (k, d) means, and its covariances or only their diagonals."""
         raise self.lacks("be drawn")
 
-    def cautions(self) -> Iterator[str]:
-        """What to warn of, about the data that it was fitted to."""
+    def cautions(self, params: Any, sizes: Array) -> Iterator[str]:
+        """What to warn of, in one model whose components hold so many rows."""
         return iter(())
 
     def check_densities(self, params: Any, part: Any) -> None:

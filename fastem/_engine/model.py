@@ -125,12 +125,20 @@ class Model:
         return flags
 
     def collapsed(self, params: Params, n_rows: float) -> Array:
-        """The components that are empty, or collapsed onto a handful of `n_rows`."""
-        sizes = params.weights * n_rows
-        flags = sizes < 0.5
+        """The components that have collapsed onto a handful of `n_rows`."""
+        sizes, flags = params.weights * n_rows, np.zeros(params.weights.shape, bool)
         for group, part in zip(self.groups, params.parts):
             flags |= group.collapsed(part, sizes)
         return flags
+
+    def without_spikes(self, params: Params, n_rows: float) -> tuple[Params, Array]:
+        """The parameters by which fits are compared, and the components that were spikes."""
+        sizes, flags, parts = params.weights * n_rows, np.zeros(params.weights.shape, bool), []
+        for group, part in zip(self.groups, params.parts):
+            part, spikes = group.without_spikes(part, sizes)
+            parts.append(part)
+            flags |= spikes
+        return Params(params.weights, tuple(parts)), flags
 
 
 def heaviest_first(params: Params) -> Params:

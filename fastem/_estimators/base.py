@@ -43,6 +43,7 @@ class BaseMixture(UncertaintyMixin):
     warm_start: Any
     weights_init: Any
 
+    adjusted_log_likelihood_: float
     algorithm_: str
     converged_: bool
     degenerate_: Array
@@ -236,8 +237,15 @@ class BaseMixture(UncertaintyMixin):
             mean = float(evaluate(data.rows, *fit[:2], statistics=False).log_likelihood[0])
         if not np.isfinite(mean) and fit.history:
             raise FloatingPointError("a row's probability underflowed in every component")
+        wide, spikes = fit.model.without_spikes(fit.params, data.rows.least_count)
+        adjusted = mean
+        if spikes.any():
+            adjusted = float(
+                evaluate(data.rows, fit.model, wide, statistics=False).log_likelihood[0]
+            )
         return self._parameter_attributes(fit, features) | {
             "log_likelihood_": mean * data.rows.count,
+            "adjusted_log_likelihood_": adjusted * data.rows.count,
             "n_samples_": np.nan if data.weight_kind == UNKNOWN else data.rows.count,
             "total_weight_": float(data.weighing.weight),
             "weight_kind_": data.weight_kind,
@@ -251,18 +259,14 @@ class BaseMixture(UncertaintyMixin):
         self.__dict__ = {n: v for n, v in vars(self).items() if n not in stale} | attributes
 
     def _warn(self, fit: Fit, attributes: dict[str, Any], data: Prepared) -> None:
-        for caution in (caution for group in fit.model.groups for caution in group.cautions()):
-            warn(caution)
-        if attributes["degenerate_"].any():
-            components = ", ".join(map(str, np.flatnonzero(attributes["degenerate_"])))
-            warn(
-                f"Degenerate component {components}: it is narrower than the data can show, "
-                "as its rows share a value or lie in a plane. Its variance is held at a floor."
-            )
+        model, (weights, parts) = fit.model, fit.params
+        for group, part in zip(model.groups, parts):
+            for caution in group.cautions(part, weights * data.rows.least_count):
+                warn(caution)
         sizes = attributes["weights_"] * max(data.rows.least_count, data.weighing.n_rows)
         if (sizes < 0.5).any() and not only_weights_are_free(fit.model):
             warn(
-                f"Empty component {', '.join(map(str, np.flatnonzero(sizes < 0.5)))}: it holds "
+                f"Empty component {check.flagged(range(len(sizes)), sizes < 0.5)}: it holds "
                 "less than half a row. Use fewer components, or start it nearer to the rows."
             )
         if not fit.converged:

@@ -62,7 +62,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         names = ["weights", *(name for e in entries if e.short for name in e.group.fixable)]
         fixed = arguments.fixed_of(self, names)
         if self.prior is not None and not any(entry.group.continuous for entry in entries):
-            check.choice("prior", self.prior, ["default"])
+            check.choice("prior", self.prior, ["default", "mclust"])
         groups = (
             entry.group.bound(labels, fixed if entry.short else frozenset(), self)
             for entry, labels in zip(entries, features.labels())
@@ -204,9 +204,12 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def _totals(self, X: Data, sample_weight: Any, criterion: str) -> Totals:
         (_, predictor), data = self._open(X, sample_weight)
+        model, fitted = predictor.model, getattr(self, "n_samples_", np.nan)
+        wide, spikes = model.without_spikes(predictor.params, fitted if fitted > 0 else 1e12)
+        predictor = Predictor(model, wide) if spikes.any() else predictor
         mean, weighing = mean_score(predictor, data, hard=criterion == "ICL")
         asked = self._asked_kind(getattr(self, "weight_kind_", None))
-        return Totals(mean, weighing.sample_size(asked, criterion), predictor.model.n_parameters)
+        return Totals(mean, weighing.sample_size(asked, criterion), model.n_parameters)
 
     def score(self, X: Data, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of the rows."""
@@ -218,7 +221,8 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
         return self._totals(X, sample_weight, "AIC").aic
 
     def bic(self, X: Data, sample_weight: Any = None) -> float:
-        """The Bayesian criterion, -2 log L + p log n. Lower is better."""
+        """The Bayesian criterion, -2 log L + p log n. Lower is better. As in `aic` and `icl`,
+        a component gets no credit for being narrower than the data can show."""
         return self._totals(X, sample_weight, "BIC").bic
 
     def icl(self, X: Data, sample_weight: Any = None) -> float:

@@ -100,6 +100,8 @@ def _read_arrays(file: Any) -> dict[str, Array] | None:
 
 def _build(manifest: dict[str, Any], arrays: dict[str, Array]) -> Any:
     arguments = {name: _decode(value, arrays) for name, value in manifest["arguments"].items()}
+    if manifest["version"] < 3 and arguments.get("prior") == "default":
+        arguments["prior"] = "mclust"  # which is what the word meant then
     estimator = _CLASSES[manifest["class"]](**(arguments | {"checkpoint": None}))
     for name, value in manifest["attributes"].items():
         if not is_attribute(name):

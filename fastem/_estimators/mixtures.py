@@ -43,6 +43,7 @@ class GaussianMixture(BaseMixture):
     covariances_: Array
     precisions_: Array
     precisions_cholesky_: Array
+    resolution_: Array
 
     def __init__(
         self,
@@ -206,6 +207,7 @@ class Mixture(BaseMixture):
     covariances_: Array
     precisions_: Array
     precisions_cholesky_: Array
+    resolution_: Array
     categories_: list[Array]
     probabilities_: list[Array]
     rates_: Array

@@ -15,7 +15,7 @@ from fastem._checks import ArgumentError
 from fastem._sources import atomic
 from fastem._types import Array
 
-FORMAT, VERSION = "fastem", 2
+FORMAT, VERSION = "fastem", 3
 
 
 def settings_of_family(family: Any) -> list[Any]:
@@ -62,13 +62,15 @@ def save(estimator: Any, path: str | os.PathLike[str], inputs: Iterable[Any] = (
     arguments["checkpoint"] = None  # a path on this machine
     if isinstance(arguments["random_state"], np.random.Generator | np.random.RandomState):
         arguments["random_state"] = None
-    if not (listed := arguments.get("families")):  # so that earlier releases can open it too
+    # The oldest version that holds the model, so that earlier releases can open it too.
+    version = 3 if isinstance(arguments["prior"], str) else 2 if arguments.get("families") else 1
+    if not arguments.get("families"):
         arguments.pop("families", None)
     attributes = {name: value for name, value in vars(estimator).items() if is_attribute(name)}
     arrays: dict[str, Any] = {}
     manifest = {
         "format": FORMAT,
-        "version": VERSION if listed else 1,
+        "version": version,
         "class": cls.__name__,
         "arguments": {name: _encode(value, name, arrays) for name, value in arguments.items()},
         "attributes": {name: _encode(value, name, arrays) for name, value in attributes.items()},

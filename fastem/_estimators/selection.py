@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ from sklearn.base import clone
 
 from fastem import _checks as check
 from fastem._engine.expectation import Engine
-from fastem._engine.trial import Evaluation, Trial
+from fastem._engine.rows import Rows
+from fastem._engine.trial import Trial
 from fastem._estimators import stepwise
 from fastem._estimators.base import BaseMixture
 from fastem._estimators.caution import warn
@@ -82,29 +83,35 @@ def _grid(estimator: BaseMixture, choices: Mapping[str, Any]) -> list[dict[str, 
 
 def _failure(arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
     blank = dict.fromkeys(_MEASURES, math.nan)
-    return (
-        arguments
-        | blank
-        | {"converged": False, "degenerate": False, "collapsed": False, "error": str(error)}
-    )
+    flags = dict.fromkeys(("converged", "adjusted", "degenerate", "collapsed"), False)
+    return arguments | blank | flags | {"error": str(error)}
 
 
-def _row(arguments: dict[str, Any], fit: Fit, measured: Evaluation, count: float) -> dict[str, Any]:
-    model, params = fit.model, fit.params
-    totals = Totals(float(measured.log_likelihood[0]), count, model.n_parameters)
-    return arguments | {
-        "log_likelihood": totals.log_likelihood,
-        "n_parameters": model.n_parameters,
-        "aic": totals.aic,
-        "bic": totals.bic,
-        "icl": totals._replace(mean=float(measured.classification[0])).bic,
-        "relative_entropy": relative_entropy(measured.entropy[0], model.n_components),
-        "smallest_weight": float(params.weights.min()),
-        "converged": fit.converged,
-        "degenerate": bool(model.degenerate(params).any()),
-        "collapsed": bool(model.collapsed(params, count).any()),
-        "error": None,
-    }
+def _rows(fits: Sequence[Fit], rows: Rows) -> Iterator[dict[str, Any]]:
+    """From one read, in which a fit with spikes is also evaluated without them."""
+    widened = [fit.model.without_spikes(fit.params, rows.least_count) for fit in fits]
+    trials = [Trial.of(*fit[:2], statistics=False, entropy=True) for fit in fits]
+    spiked = [(fit.model, wide) for fit, (wide, spikes) in zip(fits, widened) if spikes.any()]
+    found = Engine(rows).evaluate(trials + [Trial.of(*pair, statistics=False) for pair in spiked])
+    adjustments = iter(found[len(fits) :])
+    for (model, params, converged, *_), (_, spikes), plain in zip(fits, widened, found):
+        fair = next(adjustments) if spikes.any() else plain
+        sizes = params.weights * rows.count
+        totals = Totals(float(fair.log_likelihood[0]), rows.count, model.n_parameters)
+        yield {
+            "log_likelihood": float(plain.log_likelihood[0]) * rows.count,
+            "n_parameters": model.n_parameters,
+            "aic": totals.aic,
+            "bic": totals.bic,
+            "icl": totals._replace(mean=float(fair.classification[0])).bic,
+            "relative_entropy": relative_entropy(plain.entropy[0], model.n_components),
+            "smallest_weight": float(params.weights.min()),
+            "converged": converged,
+            "adjusted": bool(spikes.any()),
+            "degenerate": bool(model.degenerate(params).any()),
+            "collapsed": bool((model.collapsed(params, rows.count) | (sizes < 0.5)).any()),
+            "error": None,
+        }
 
 
 def _warn_at_the_edge(chosen: int, tried: set[int]) -> None:
@@ -127,7 +134,7 @@ def select(
 ) -> Selection:
     """Fit a copy of `estimator` for each combination of `n_components` and other arguments' values.
 
-    A candidate that fails, or collapses onto a few rows, is listed after all the healthy ones.
+    The criteria give no credit to a component for being narrower than the data can show.
     """
     check.choice("criterion", criterion, CRITERIA)
     if not isinstance(estimator, BaseMixture):
@@ -154,15 +161,13 @@ def select(
         ]
         if not fits:
             raise ValueError(f"No candidate could be fitted. {failures[0]['error']}")
-        trials = [Trial.of(*fit[:2], statistics=False, entropy=True) for fit in fits.values()]
-        measured = Engine(prepared.rows).evaluate(trials)
-        rows = {
-            i: _row(grid[i], fits[i], own, prepared.rows.count) for i, own in zip(fits, measured)
-        }
-        order = sorted(rows, key=lambda i: (rows[i]["collapsed"], rows[i][criterion]))
+        rows = {i: grid[i] | row for i, row in zip(fits, _rows([*fits.values()], prepared.rows))}
+        # Where a collapse could not be adjusted for, the criterion means nothing.
+        void = {i: row["collapsed"] and not row["adjusted"] for i, row in rows.items()}
+        order = sorted(rows, key=lambda i: (void[i], rows[i][criterion]))
         best, fit = estimators[order[0]], fits[order[0]]
         attributes = best._attributes(fit, features, prepared)
-    if rows[order[0]]["collapsed"]:
+    if all(row["collapsed"] for row in rows.values()):
         warn(
             "Every candidate failed or collapsed onto a few rows, so the winner is a collapsed one."
         )

@@ -15,7 +15,7 @@ _WATCHED = (
     *("n_features_in_", "feature_names_in_", "columns_"),
     *("covariance_type", "handle_unknown", "fixed"),
 )
-_FOR_FITTING = ("alpha", "prior", "reg_covar", "variance_floor")
+_NOT_FOR_SCORING = ("alpha", "prior", "reg_covar", "variance_floor", "resolution_")
 
 
 class Snapshot:
@@ -24,7 +24,9 @@ class Snapshot:
             (name, _record(attributes[name])) for name in _WATCHED if name in attributes
         ]
         self._absent = set(_WATCHED).difference(attributes)
-        self._all_records = self._records + [(n, _record(attributes.get(n))) for n in _FOR_FITTING]
+        self._all_records = self._records + [
+            (n, _record(attributes.get(n))) for n in _NOT_FOR_SCORING
+        ]
         self._covariances = attributes.get("covariances_")
 
     def matches(self, attributes: Mapping[str, Any], scoring: bool = False) -> bool:

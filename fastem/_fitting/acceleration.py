@@ -56,10 +56,10 @@ class Accelerated(Optimiser):
         self._extrapolations = list(self._extrapolate())
         judging = ascent, out.shares, out.measures, self._limits, self._accepted, live
         sharing = live, 8.0 * ascent.secants[0].size, rows.n_threads
-        locating, limiting, _ = zip(*self._extrapolations)
+        locating, adjusting, _ = zip(*self._extrapolations)
         self._judge = in_turn([*locating, for_models(judge, judging, *sharing)])
         moving = ascent, float(rows.count), self._counts
-        self._move = in_turn([*limiting, for_models(propose, moving, *sharing)])
+        self._move = in_turn([*adjusting, for_models(propose, moving, *sharing)])
         if memory is not None:
             ascent.vectors[:, BEST + IMAGE], ascent.secants[:], status["n_secants"] = memory
             status["located"] = True
@@ -70,7 +70,9 @@ class Accelerated(Optimiser):
         vectors = ascent.vectors.reshape(len(self.live), N_VECTORS, self.model.n_components, -1)
         parts = zip(self.model.groups, out.stats.parts, self.trial.params.parts, self.best.parts)
         for group, stats, trial, best in parts:
-            places = Vectors(vectors, at, out.shares, ascent.allowed)
+            places = Vectors(
+                vectors, at, ascent.status, out.shares, self.rows.count, ascent.allowed
+            )
             yield group.extrapolation(places, stats, trial, best, self.live, self.rows.n_threads)
             at += group.n_coordinates
 

@@ -11,27 +11,29 @@ import numpy as np
 
 from fastem._engine.group import Coarsening
 from fastem._engine.model import Model, Params
+from fastem._fitting import tuning
 from fastem._fitting.moves import Neighbourhood
 from fastem._fitting.optimisers import Fits
-from fastem._fitting.outliers import with_distant_clusters
 from fastem._fitting.preparation import Prepared
-from fastem._fitting.search import Search, start_kinds
+from fastem._fitting.rarities import with_rare_clusters
+from fastem._fitting.search import Search
 from fastem._fitting.starts import Sample, draw_starts
 from fastem._sources.batch import Batch
 from fastem._trees import take
 from fastem._types import Array
-
-_START_ROWS = 8192
-_LABELLED_STARTS = 8
-_BORROWED = 6  # starts grown from the candidate with one component fewer
 
 
 class Settings(NamedTuple):
     algorithm: str
     tol: float
     max_iter: int
-    n_init: int | None  # None is the search
+    n_init: int | None  # plain starts, if any are asked for
     init_params: str
+
+    @property
+    def searches(self) -> bool:
+        """Whoever asks for several starts wants more than the default, and never less."""
+        return self.n_init is None or (self.n_init > 1 and self.algorithm == "auto")
 
 
 class Initial(NamedTuple):
@@ -81,8 +83,8 @@ def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) ->
     model, settings, initial, _ = entrant
     if complete := initial.complete(model):
         return complete
-    size = max(_START_ROWS, 16 * model.n_components)
-    sample = Sample.of(model, data.sample.pick(slice(size)), data.rows)
+    size = max(tuning.PLAIN_ROWS, tuning.PLAIN_ROWS_PER_COMPONENT * model.n_components)
+    sample = Sample.of(model, data.sample.first(size), data.rows)
     if any(located := initial.located(model)):
         alike = sample.around(np.zeros((1, model.n_components), int))
         draft = initial.over(sample.model.maximise(alike))
@@ -90,11 +92,9 @@ def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) ->
         parts = tuple(
             group.expected(own) if given else broad for group, given, own, broad in groups
         )
-        return initial.over(sample.grow(alike._replace(parts=parts), hard=bool(model.continuous)))
-    labels = sample.batch.labels
-    unseen = labels is not None and len(np.unique(labels[labels >= 0])) < model.n_components
-    n = settings.n_init or (_LABELLED_STARTS if unseen else 1)
-    return initial.over(draw_starts(sample, start_kinds(settings.init_params, n), rng))
+        broad = sample.model.maximise(alike._replace(parts=parts))
+        return initial.over(sample.steadied(broad, 1, hard=bool(model.continuous)))
+    return initial.over(draw_starts(sample, settings.init_params, settings.n_init or 1, rng))
 
 
 def _borrowed(search: Search, smaller: Params | None, rng: np.random.Generator) -> list[Params]:
@@ -102,7 +102,7 @@ def _borrowed(search: Search, smaller: Params | None, rng: np.random.Generator) 
         return []
     sample = search.sample
     fewer = sample._replace(model=replace(sample.model, n_components=smaller.weights.shape[1]))
-    return [sample.model.maximise(Neighbourhood(fewer, smaller, rng).grown(_BORROWED))]
+    return [sample.model.maximise(Neighbourhood(fewer, smaller, rng).grown(tuning.FIRST_STARTS))]
 
 
 def _searched(entrants: Sequence[Entrant], data: Prepared, rng: np.random.Generator) -> list[Fits]:
@@ -117,11 +117,12 @@ def _searched(entrants: Sequence[Entrant], data: Prepared, rng: np.random.Genera
         )
         explored[i], found[kind, k] = (search, pool), take(pool.params, slice(1))
     best = {search: search.refine(pool) for _, (search, pool) in sorted(explored.items())}
-    sampled = [s for s in best if s.model.n_components > 1 and s.explored < data.rows.size]
-    mended = with_distant_clusters(
-        [s.model for s in sampled], [best[s] for s in sampled], data, rng
-    )
-    return list((best | dict(zip(sampled, mended))).values())
+    sampled = {
+        s: fit
+        for s, fit in best.items()
+        if s.model.n_components > 1 and s.explored < data.rows.size
+    }
+    return list((best | dict(with_rare_clusters(sampled, data, rng))).values())
 
 
 def _coarsening(model: Model) -> Coarsening | None:
@@ -137,23 +138,37 @@ def _coarse_start(
 
     rows = replace(data.rows, stream=data.rows.stream.transform(partial(map, coarsened)), held=None)
     entrant = entrant._replace(model=replace(entrant.model, groups=(coarse.group,)))
-    (best,) = _searched([entrant], data._replace(rows=rows, sample=coarsened(data.sample)), rng)
+    sample = data.sample._replace(batch=coarsened(data.sample.batch))
+    (best,) = _searched([entrant], data._replace(rows=rows, sample=sample), rng)
     return best.params._replace(parts=tuple(map(coarse.params, best.params.parts)))
+
+
+def _searches(entrant: Entrant, data: Prepared, alone: bool) -> bool:
+    model, settings, initial, _ = entrant
+    known = data.weighing.n_labelled == data.weighing.n_rows
+    if initial.any or known or (alone and model.n_components == 1):  # with nothing to lend, either
+        return False
+    return settings.searches
 
 
 def find_starts(
     entrants: Sequence[Entrant], data: Prepared, rng: np.random.Generator
-) -> list[Params | Fits]:
-    starts: dict[int, Params | Fits] = {}
-    for i, entrant in enumerate(entrants):
-        model, settings, initial, _ = entrant
-        alone = model.n_components == len(entrants) == 1  # with nothing to search for or to lend
-        if initial.unfinished:
-            starts[i] = initial.unfinished
-        elif settings.n_init or initial.any or data.sample.labels is not None or alone:
-            starts[i] = _plain_starts(entrant, data, rng)
-        elif coarse := _coarsening(model):
-            starts[i] = _coarse_start(entrant, coarse, data, rng)
-    if rest := [i for i in range(len(entrants)) if i not in starts]:
-        starts.update(zip(rest, _searched([entrants[i] for i in rest], data, rng)))
-    return [starts[i] for i in range(len(entrants))]
+) -> list[list[Params | Fits]]:
+    """For each entrant its plain starts, or what the search found, or both in that order.
+
+    The search goes first, so that asking for plain starts as well cannot change what it finds.
+    """
+    searching = [i for i, e in enumerate(entrants) if _searches(e, data, len(entrants) == 1)]
+    found: dict[int, Params | Fits] = {}
+    for i in searching:
+        if coarse := _coarsening(entrants[i].model):
+            found[i] = _coarse_start(entrants[i], coarse, data, rng)
+    if rest := [i for i in searching if i not in found]:
+        found.update(zip(rest, _searched([entrants[i] for i in rest], data, rng)))
+    starts: list[list[Params | Fits]] = [
+        [found[i]] if i in found else [] for i in range(len(entrants))
+    ]
+    for entrant, own in zip(entrants, starts):
+        if entrant.settings.n_init or not own:
+            own.insert(0, entrant.initial.unfinished or _plain_starts(entrant, data, rng))
+    return starts

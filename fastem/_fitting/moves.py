@@ -1,172 +1,178 @@
-"""Split-and-merge moves, which carry a component from where it is not needed to where it is."""
+"""Moves, which carry a component from where it is not needed to where it is.
+
+A move merges two components, and then either splits a third or starts a small one at some row.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from fastem._engine.model import Params, Stats
+from fastem._engine.model import Model, Params, Stats
 from fastem._engine.prediction import Outputs, Predictions, Predictor
+from fastem._fitting import tuning
 from fastem._fitting.starts import Sample
-from fastem._trees import take, tree_map, where
+from fastem._kernels.runtime.blas import one_blas_thread
+from fastem._trees import join, take, tree_map
 from fastem._types import Array
 
-_LOOK = 1 << 22  # cells of the posterior that choose the moves
-_BIRTHS = 0.3  # the share of single moves that start a small component instead of splitting one
-PROBE_STEPS = 5
+_POSTERIOR_CELLS, _LEAST_ROWS = 1 << 22, 2048  # that moves are chosen by
 
 
-def _pick(stats: Stats, components: Array) -> Stats:
-    """One component of each model."""
-    return take(stats, (np.arange(len(components))[:, None], components[:, None]))
+def _side_by_side(*stats: Stats) -> Stats:
+    """One model with the components of all these."""
+    return tree_map(lambda *arrays: np.concatenate(arrays, axis=1), *stats)
 
 
-def _put(stats: Stats, components: Array, new: Stats) -> Stats:
-    chosen = np.arange(stats.counts.shape[1]) == components[:, None]
-    return where(
-        chosen, tree_map(lambda a, like: np.broadcast_to(a, like.shape), new, stats), stats
-    )
+def _assembled(components: Stats, chosen: Array) -> Stats:
+    """A model for each row of `chosen`, from one model's `components`."""
+    return take(components, (0, chosen))
 
 
-def _copies(stats: Stats, n: int) -> Stats:
-    return take(stats, np.zeros(n, int))
-
-
-def _ranks(values: Array) -> Array:
-    return values.argsort(kind="stable").argsort()
+def _disjoint(
+    parents: list[int], spares: list[int], partners: list[int]
+) -> Iterator[tuple[int, int]]:
+    """Pairs of a component to split and one to merge with its partner, that share none."""
+    touched, candidates = set[int](), iter(spares)
+    for parent in (parent for parent in parents if parent not in touched):
+        touched.add(parent)
+        for free in (c for c in candidates if not touched & {c, partners[c]}):
+            touched |= {free, partners[free]}
+            yield parent, free
+            break
 
 
 class Neighbourhood:
-    """Random neighbours of one fitted model."""
+    """Neighbours of one fitted model. Its spikes are widened first, so that they can move too."""
 
     def __init__(self, sample: Sample, params: Params, rng: np.random.Generator) -> None:
-        self._sample, self._rng, self._k = sample, rng, sample.model.n_components
-        self._batch = sample.batch.pick(slice(max(2048, _LOOK // self._k)))
-        self._scores, _, self._posterior = self._look(sample, params)
+        self._sample, self._model, self._rng = sample, sample.model, rng
+        self._k = k = sample.model.n_components
+        self._batch = sample.batch.pick(slice(max(_LEAST_ROWS, _POSTERIOR_CELLS // k)))
+        self._weights = self._batch.row_weights() / self._batch.row_weights().sum()
+        params, _ = sample.model.without_spikes(params, sample.rows.least_count)
+        self._scores, _, self._posterior = self._predict(self._model, params)
         self._stats = sample.statistics(params)
-        weights, counts = self._batch.row_weights(), self._stats.counts[0]
-        loss = -np.einsum("i,ik->k", weights, np.log(np.maximum(1 - self._posterior, 1e-6)))
-        self._need = _ranks(np.where(counts < 3, 0, loss))  # what the likelihood loses without each
 
-    def _look(self, sample: Sample, params: Params) -> Predictions:
-        predictor = Predictor(sample.model, params)
-        return predictor(self._batch, Outputs(posterior=True), sample.rows.n_threads)
+    def _predict(self, model: Model, params: Params) -> Predictions:
+        predictor = Predictor(model, params)
+        return predictor(self._batch, Outputs(posterior=True), self._sample.rows.n_threads)
 
     def _draw(self, odds: Array) -> Array:
         """One position from each row of `odds`."""
-        return np.argmax(odds / self._rng.exponential(size=odds.shape), axis=1)
+        return np.argmax(odds / self._rng.exponential(size=odds.shape), axis=-1)
 
-    def _halves(self, parents: Stats) -> list[Stats]:
-        pairs = (
-            group.split(p, self._rng) for group, p in zip(self._sample.model.groups, parents.parts)
-        )
-        return [Stats(parents.counts / 2, half) for half in zip(*pairs)]
+    def _mergers(self) -> tuple[Array, Stats, Array]:
+        """For each component: the one that it overlaps most, the two as one, and what the
+        log-likelihood would lose by that."""
+        posterior, model = self._posterior, self._model
+        with one_blas_thread(len(posterior)):
+            overlaps = (posterior.T * self._weights) @ posterior
+        np.fill_diagonal(overlaps, -1)
+        partners = overlaps.argmax(axis=1)
+        both = model.merge(self._stats, _assembled(self._stats, partners[None]))
+        scores, _, shares = self._predict(model, model.maximise(both))
+        scale = np.exp(np.minimum(scores - self._scores, 700)) * both.counts.sum()
+        odds = shares * (scale / self._stats.counts.sum())[:, None]
+        odds += np.maximum(1 - posterior - posterior[:, partners], 1e-300)
+        return partners, both, -np.einsum("i,ik->k", self._weights, np.log(odds))
 
-    def _merged(self, stats: Stats, odds: Array) -> tuple[Stats, Array, Array]:
-        """Join a component drawn by `odds` to a near one. Also says which is free, and which
-        near."""
-        free = self._draw(odds)
-        overlap = (np.einsum("in,ik->nk", self._posterior[:, free], self._posterior) + 1e-300) * (
-            odds > 0
-        )
-        overlap[np.arange(len(free)), free] = -1
-        near = self._draw(overlap)
-        both = self._sample.model.merge(_pick(stats, near), _pick(stats, free))
-        return _put(stats, near, both), free, near
+    def _halves(self, parents: Stats) -> Stats:
+        """Twice the components: the first half of each, and then the second."""
+        pairs = (group.split(p, self._rng) for group, p in zip(self._model.groups, parents.parts))
+        return _side_by_side(*(Stats(parents.counts / 2, half) for half in zip(*pairs)))
 
-    def _freed(self, n: int) -> tuple[Stats, Array]:
-        return self._merged(_copies(self._stats, n), np.tile(1 / (1.5 + self._need), (n, 1)))[:2]
-
-    def _split(self, stats: Stats, free: Array) -> Stats:
-        odds = stats.counts.copy()
-        odds[np.arange(len(free)), free] = -1
-        parents = self._draw(odds)
-        for component, half in zip((parents, free), self._halves(_pick(stats, parents))):
-            stats = _put(stats, component, half)
-        return stats
-
-    def _born(self, stats: Stats, free: Array, seeds: Array, widths: Array) -> Stats:
-        """Put the free component around a row, `widths` times as wide as the row's own."""
-        parent = _pick(_copies(self._stats, len(free)), self._posterior[seeds].argmax(axis=1))
-        broad, widths = self._sample.around(seeds[:, None]), widths[:, None]
-        pairs = zip(self._sample.model.groups, broad.parts, parent.parts)
-        parts = tuple(group.narrowed(own, other, widths) for group, own, other in pairs)
-        return _put(stats, free, Stats(np.maximum(parent.counts * widths / 4, broad.counts), parts))
-
-    def _placed(self, stats: Stats, free: Array) -> Stats:
-        n, rng = len(free), self._rng
-        worst_first = self._scores.argsort(kind="stable")
-        ranks = np.where(
-            rng.random(n) < 0.5,
-            len(worst_first) ** rng.random(n) - 1,
-            rng.integers(len(worst_first), size=n),
-        )
-        born = self._born(stats, free, worst_first[ranks.astype(int)], rng.uniform(0.1, 0.6, n))
-        return where(rng.random(n) < _BIRTHS, born, self._split(stats, free))
-
-    def moved(self, n: int) -> Params:
-        """Neighbours with one component moved at random."""
-        return self._sample.model.maximise(self._placed(*self._freed(n)))
-
-    def _probe(self) -> tuple[Stats, Array]:
-        """Split every component at once. Returns the fitted halves, and the rank of each one's
-        gain."""
-        doubled = self._sample._replace(model=replace(self._sample.model, n_components=2 * self._k))
-        stats = tree_map(lambda a, b: np.concatenate([a, b], axis=1), *self._halves(self._stats))
-        for _ in range(PROBE_STEPS):
-            params = doubled.model.maximise(stats, None, doubled.rows.n_threads)
+    def _splits(self) -> tuple[Stats, Array]:
+        """Split every component at once. Returns the fitted halves, and each component's gain."""
+        rows, model = self._sample.rows, replace(self._model, n_components=2 * self._k)
+        doubled, stats = self._sample._replace(model=model), self._halves(self._stats)
+        for _ in range(tuning.PROBE_STEPS):
+            params = model.maximise(stats, None, rows.n_threads)
             stats = doubled.statistics(params)
-        scores = Predictor(doubled.model, params)(
-            self._batch, Outputs(), doubled.rows.n_threads
-        ).scores
-        gains = np.einsum(
-            "i,ik->k",
-            np.nan_to_num(scores - self._scores) * self._batch.row_weights(),
-            self._posterior,
-        )
-        spikes = (
-            doubled.model.collapsed(params, doubled.rows.least_count).reshape(2, -1).any(axis=0)
-        )
-        return stats, _ranks(np.where(spikes, np.inf, -gains))
+        wide, _ = model.without_spikes(params, rows.least_count)
+        gains = np.nan_to_num(self._predict(model, wide).scores - self._scores) * self._weights
+        fallen = model.collapsed(params, rows.least_count).reshape(2, -1).any(axis=0)
+        return stats, np.where(fallen, -np.inf, np.einsum("i,ik->k", gains, self._posterior))
 
-    def guided(self, n: int) -> Params:
-        """Neighbours in which the least needed components go where a split gains most.
+    def _born(self, n: int) -> Stats:
+        """Small components around n rows, half of them among those that are explained worst."""
+        rng, worst_first = self._rng, self._scores.argsort(kind="stable")
+        size, widths = len(worst_first), rng.uniform(*tuning.BIRTH_WIDTHS, (1, n))
+        ranks = np.where(rng.random(n) < 0.5, size ** rng.random(n) - 1, size * rng.random(n))
+        seeds = worst_first[ranks.astype(int)][None]
+        parents = _assembled(self._stats, self._posterior[seeds].argmax(axis=2))
+        broad = self._sample.around(seeds)
+        pairs = zip(self._model.groups, broad.parts, parents.parts)
+        parts = tuple(group.narrowed(own, parent, widths) for group, own, parent in pairs)
+        return Stats(np.maximum(parents.counts * widths / 4, broad.counts), parts)
 
-        With many components, a random move seldom finds either, and one move at a time is slow.
+    def _placed(self, known: Stats, chosen: Array, free: Array, births: Array) -> Stats:
+        """Models of `chosen` components among the `known`, with the `free` one in each replaced by
+        a new one or by half of another."""
+        (n, k), each, first = chosen.shape, np.arange(len(chosen)), known.counts.shape[1]
+        odds = np.tile(np.resize(self._posterior.sum(axis=0), k), (n, 1))  # rows, however light
+        odds[each, free] = -1
+        parents = self._draw(odds)
+        halves = self._halves(_assembled(known, chosen[each, parents][None]))
+        chosen[each, parents] = np.where(births, chosen[each, parents], first + each)
+        chosen[each, free] = first + n * (1 + births) + each
+        return _assembled(_side_by_side(known, halves, self._born(n)), chosen)
+
+    def moved(self, n_random: int, n_guided: int) -> Params:
+        """Neighbours with one component moved at random, and others in which the components that
+        cost least to merge go where a split gains most."""
+        partners, both, losses = self._mergers()
+        k, each, known = self._k, np.arange(n_random), _side_by_side(self._stats, both)
+        found = []
+        if n_guided:
+            halves, gains = self._splits()
+            chosen = [self._exchanged(partners, losses, gains, i) for i in range(n_guided)]
+            found.append(_assembled(_side_by_side(known, halves), np.array(chosen)))
+        if n_random:
+            free = self._draw(np.tile(1 / (1.5 + losses.argsort().argsort()), (n_random, 1)))
+            kept = np.tile(np.arange(k), (n_random, 1))
+            kept[each, partners[free]] = k + free
+            found.append(
+                self._placed(known, kept, free, self._rng.random(n_random) < tuning.BIRTHS)
+            )
+        return self._model.maximise(join(found), None, self._sample.rows.n_threads)
+
+    def _exchanged(self, partners: Array, losses: Array, gains: Array, variant: int) -> Array:
+        """Places among the components, the mergers and the halves, after many moves at once.
+
+        The first variant makes all the moves that promise a gain. The others make fewer or more,
+        and stray from the order of promise.
         """
-        (halves, promise), stats = self._probe(), _copies(self._stats, n)
-        n_moves = np.minimum(
-            np.round(2.0 ** (np.arange(n) % 4) * max(1, self._k / 48)), self._k // 4
-        )
-        sharpness = np.where(np.arange(n) < 4, 8.0, 2.0)[
-            :, None
-        ]  # the first few are all but greedy
-        untouched, each = np.ones((n, self._k)), np.arange(n)
-        for move in range(int(n_moves.max())):
-            parents = self._draw(untouched * (1.0 + promise) ** -sharpness)
-            untouched[each, parents] = 0
-            new, free, near = self._merged(stats, untouched * (1.0 + self._need) ** -sharpness)
-            untouched[each, free] = untouched[each, near] = 0
-            for component, half in (parents, parents), (free, parents + self._k):
-                new = _put(new, component, _pick(_copies(halves, n), half))
-            stats = where(move < n_moves, new, stats)
-        return self._sample.model.maximise(stats)
+        k, boldness = self._k, tuning.BOLDNESS[variant % len(tuning.BOLDNESS)]
+        blur = self._rng.normal(0, tuning.BLUR * (variant > 0), (2, k))
+        parents, spares = (np.log1p(np.argsort([-gains, losses]).argsort()) + blur).argsort()
+        moves = list(_disjoint(parents.tolist(), spares.tolist(), partners.tolist()))
+        n_promising = sum(gains[parent] > losses[free] for parent, free in moves)
+        chosen = np.arange(k)
+        for parent, free in moves[: max(round(n_promising * boldness), 1)]:
+            chosen[[partners[free], parent, free]] = k + free, 2 * k + parent, 3 * k + parent
+        return chosen
+
+    def promise(self, among: Array, allowance: float) -> float:
+        """The most that splitting one of these components gains, if some merger loses no more than
+        that and the `allowance`."""
+        gain = self._splits()[1].max(where=among, initial=0)
+        return float(gain * (self._mergers()[2].min() < gain + allowance))
 
     def repaired(self, n: int, components: Array) -> Params:
         """Neighbours in which each of `components` is replaced by half of a healthy one."""
-        stats = _copies(self._stats, n)
-        stats.counts[:, components] = 0
-        for component in components:
-            stats = self._split(stats, np.full(n, component))
-        return self._sample.model.maximise(stats)
-
-    def moved_to(self, seeds: Array) -> Params:
-        """Neighbours with a component moved onto each of the sample's first rows `seeds`."""
-        stats = self._born(*self._freed(len(seeds)), seeds, np.ones(len(seeds)))
-        return self._sample.model.maximise(stats)
+        k, odds = self._k, self._stats.counts[0].copy()
+        odds[components], components = 0, components[: k - len(components)]
+        keys = self._rng.exponential(size=(n, k)) / odds
+        parents, chosen = keys.argsort(axis=1)[:, : len(components)], np.tile(np.arange(k), (n, 1))
+        np.put_along_axis(chosen, parents, k + parents, axis=1)
+        chosen[:, components] = 2 * k + parents
+        known = _side_by_side(self._stats, self._halves(self._stats))
+        return self._model.maximise(_assembled(known, chosen))
 
     def grown(self, n: int) -> Stats:
         """Statistics of neighbours with one more component."""
-        stats = take(_copies(self._stats, n), (slice(None), np.arange(self._k + 1) % self._k))
-        return self._placed(stats, np.full(n, self._k))
+        chosen, births = np.arange(self._k + 1) % self._k, self._rng.random(n) < tuning.BIRTHS
+        return self._placed(self._stats, np.tile(chosen, (n, 1)), np.full(n, self._k), births)

@@ -14,6 +14,7 @@ from fastem._engine.model import Model, Params
 from fastem._engine.rows import Rows
 from fastem._engine.trial import Evaluation, Trial
 from fastem._fitting.audit import audit
+from fastem._fitting.merit import faulty
 from fastem._kernels.mixing import copy_model
 from fastem._kernels.runtime.threads import Launch, in_turn
 from fastem._trees import leaves, owned, take
@@ -46,6 +47,8 @@ class Optimiser(ABC):
     def __init__(self, model: Model, start: Params, rows: Rows, tol: float, max_iter: int) -> None:
         self.model, self.rows, self.tol, self.max_iter = model, rows, tol, max_iter
         self.trial, self.best = Trial.of(model, start, hard=self.hard), owned(start)
+        self.searched: Params | None = None
+        """Its start, if the search chose that."""
         self.expendable = False
         """Whether it is no error if every one of its models fails."""
         trial, n = self.trial.params, len(start.weights)
@@ -78,8 +81,8 @@ class Optimiser(ABC):
         return max(len(self.history(model)) for model in range(len(self.live)))
 
     @property
-    def collapsed(self) -> bool:
-        return bool(self.model.collapsed(self.best, self.rows.least_count).any())
+    def faulty(self) -> bool:
+        return bool(faulty(self.model, self.best, self.rows).any())
 
     def step(self, evaluation: Evaluation) -> None:
         """Take in the evaluation of the trial, and choose the next."""

@@ -16,10 +16,13 @@ from fastem._engine.group import Group, OutOfRange
 from fastem._engine.model import Model
 from fastem._engine.rows import Meter, Rows, power_of_two
 from fastem._engine.weighing import UNKNOWN, Weighing
+from fastem._fitting import tuning
+from fastem._fitting.sampling import Appeal, Draw, by_appeal, uniformly
 from fastem._kernels.tile import RUN
 from fastem._sources import Chunk
 from fastem._sources.batch import Batch, by_window, coalesced, concatenate, in_multiples
 from fastem._sources.stream import Stream
+from fastem._trees import ratio
 from fastem._types import Array
 
 _CALIBRATION_ROWS = 8192
@@ -33,10 +36,11 @@ class _Survey(NamedTuple):
     weighing: Weighing
     constant: float
     float32: bool
-    parts: tuple[Array, ...]
+    classes: Array  # the weight of the rows with each label
+    parts: tuple[Any, ...]
 
 
-_NO_ROWS = _Survey(Weighing(), 0.0, False, ())
+_NO_ROWS = _Survey(Weighing(), 0.0, False, np.zeros(0), ())
 
 
 class Surveyed(NamedTuple):
@@ -46,7 +50,8 @@ class Surveyed(NamedTuple):
     chunks: Stream[Chunk]
     rows: Rows
     groups: tuple[Group, ...]
-    facts: tuple[Array, ...]  # each group's survey
+    facts: tuple[Any, ...]  # each group's survey
+    classes: Array
     weighing: Weighing
     weight_kind: str | None  # None if every weight is 1
 
@@ -54,8 +59,8 @@ class Surveyed(NamedTuple):
 class Prepared(NamedTuple):
     rows: Rows
     groups: tuple[Group, ...]
-    sample: Batch  # uniform and in random order, so each of its beginnings is a sample too
-    facts: tuple[Array, ...]
+    sample: Draw
+    facts: tuple[Any, ...]
     weighing: Weighing
     weight_kind: str | None
 
@@ -64,30 +69,31 @@ def _merge(groups: tuple[Group, ...], a: Any, b: Any) -> Any:
     if a is None or b is None:
         return a or b
     parts = tuple(type(group).merge_surveys(*ab) for group, *ab in zip(groups, a.parts, b.parts))
-    return _Survey(
-        a.weighing.merge(b.weighing), a.constant + b.constant, a.float32 and b.float32, parts
-    )
+    totals = a.constant + b.constant, a.float32 and b.float32, a.classes + b.classes
+    return _Survey(a.weighing.merge(b.weighing), *totals, parts)
 
 
 def _survey(
     groups: tuple[Group, ...],
+    k: int,
     window: int,
     n_threads: int,
     batches: Iterable[Batch],
     partition: int,
 ) -> list[_Survey | None]:
-    total = None
+    weighing, constant, float32 = Weighing(), 0.0, True
+    parts: tuple[Any, ...] = (None,) * len(groups)
+    classes = np.zeros(k)
     for batch in in_multiples(batches, window, window):
-        survey = _Survey(
-            Weighing.of(batch.size, batch.weights, batch.labels),
-            0.0
-            if batch.constants is None
-            else float((batch.constants * batch.row_weights()).sum()),
-            all(getattr(part, "dtype", None) == np.float32 for part in batch.parts),
-            tuple(group.survey(part, n_threads) for group, part in zip(groups, batch.parts)),
-        )
-        total = _merge(groups, total, survey)
-    return [total]
+        weighing = weighing.merge(Weighing.of(batch.size, batch.weights, batch.labels))
+        if batch.constants is not None:
+            constant += float((batch.constants * batch.row_weights()).sum())
+        if batch.labels is not None:
+            classes += np.bincount(batch.labels + 1, batch.weights, k + 1)[1:]
+        float32 &= all(getattr(part, "dtype", None) == np.float32 for part in batch.parts)
+        pairs = zip(groups, parts, batch.parts)
+        parts = tuple(g.survey(total, part, batch.weights, n_threads) for g, total, part in pairs)
+    return [_Survey(weighing, constant, float32, classes, parts) if weighing.n_rows else None]
 
 
 def _cached(batches: Stream[Batch]) -> Stream[Batch]:
@@ -134,8 +140,11 @@ def survey(
     batches = batches if _rereadable(data, groups) else _cached(batches)
     rows = Rows(batches, (), 0.0, 0.0, 0.0, False, data.n_threads, meter)
     window = power_of_two(_WINDOW_BYTES / _row_bytes(groups), RUN, 1 << 17)
-    surveys = rows.fold(partial(_survey, groups, window, rows.job_threads), operator.add)
-    weighing, constant, float32, facts = reduce(partial(_merge, groups), surveys) or _NO_ROWS
+    surveys = rows.fold(
+        partial(_survey, groups, n_components, window, rows.job_threads), operator.add
+    )
+    total = reduce(partial(_merge, groups), surveys) or _NO_ROWS
+    weighing, constant, float32, classes, facts = total
     count, kind = weighing.total(weight_kind), weighing.kind(weight_kind)
     rows = replace(
         rows,
@@ -147,7 +156,7 @@ def survey(
         certain=weighing.n_rows / count if kind == UNKNOWN else 1.0,
     )
     return Surveyed(
-        data, chunks, rows, groups, facts, weighing, kind if weighing.weighted else None
+        data, chunks, rows, groups, facts, classes, weighing, kind if weighing.weighted else None
     )
 
 
@@ -164,30 +173,33 @@ def _naming_the_cell(surveyed: Surveyed) -> Iterator[None]:
 def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | None) -> Prepared:
     """Draw a sample, and calibrate the groups. Without `rng` there will be no search, so the
     sample is small."""
-    _, _, rows, groups, facts, *weights = surveyed
+    _, _, rows, groups, facts, classes, weighing, weight_kind = surveyed
     row_bytes = _row_bytes(groups)
-    sample = _draw(
-        rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, n_components, rng, row_bytes
+    size = _sample_size(rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, row_bytes)
+    size, rng = (
+        max(size, tuning.PLAIN_ROWS_PER_COMPONENT * n_components),
+        rng or np.random.default_rng(0),
     )
+    appeal = partial(_appeal, weighing.weight, classes)
+    sample = _draw(rows, size, appeal if weighing.weighted or classes.any() else None, rng)
     wide = row_bytes > 512 and not any(g.continuous and g.has_prior for g in groups)  # slow to sort
-    head = sample.pick(slice(max(256, _WINDOW_BYTES // row_bytes) if wide else _CALIBRATION_ROWS))
+    head = sample.first(max(256, _WINDOW_BYTES // row_bytes) if wide else _CALIBRATION_ROWS)
     with _naming_the_cell(surveyed):
         groups = tuple(
             group.calibrated(own, rows.size, part, head.row_weights())
             for group, own, part in zip(groups, facts, head.parts)
         )
-    prepared = _rearranged(Prepared(rows, groups, sample, facts, *weights), n_components, rng)  # type: ignore[arg-type]
-    in_place = prepared.rows is rows and _in_place(surveyed)
-    return prepared._replace(rows=_held(prepared.rows, groups, in_place))
+    arranged, sample = _rearranged(rows, groups, sample, appeal, rng)
+    rows = _held(arranged, groups, arranged is rows and _in_place(surveyed))
+    return Prepared(rows, groups, sample, facts, weighing, weight_kind)
 
 
 def adapt(surveyed: Surveyed) -> tuple[tuple[Group, ...], Rows]:
     """Make groups that have already been fitted ready for one more batch of a stream."""
     rows = _held(surveyed.rows, surveyed.groups, _in_place(surveyed))
-    small = rows.held is not None and rows.size <= _FEW_ROWS
-    sample = (
-        rows.held if rows.held and small else _draw(rows, 0, 1, None, _row_bytes(surveyed.groups))
-    )
+    if (sample := rows.held) is None or rows.size > _FEW_ROWS:
+        size = _sample_size(rows, 0, _row_bytes(surveyed.groups))
+        sample = uniformly(rows, size, np.random.default_rng(0)).batch
     with _naming_the_cell(surveyed):
         groups = zip(surveyed.groups, surveyed.facts, sample.parts)
         return tuple(group.adapted(own, part, sample) for group, own, part in groups), rows
@@ -207,39 +219,46 @@ def _held(rows: Rows, groups: tuple[Group, ...], in_place: bool) -> Rows:
     return rows
 
 
-def _draw(
-    rows: Rows, wanted: int, n_components: int, rng: np.random.Generator | None, row_bytes: int
-) -> Batch:
-    """A sample keyed on the seed and the number of rows alone. One that is nearly all of many rows
-    would save nothing."""
-    most = (
-        rows.size
-        if rows.size <= min(wanted, _FEW_ROWS)
-        else power_of_two(min(wanted, rows.size / 3), 1, 1 << 18)
-    )
-    size = max(min(_CALIBRATION_ROWS, _WIDEST_SAMPLE_BYTES // row_bytes), most, 16 * n_components)
-    rng = rng or np.random.default_rng(0)
-    return rows.take(rng.choice(rows.size, min(size, rows.size), replace=False))
+def _sample_size(rows: Rows, wanted: int, row_bytes: int) -> int:
+    """A sample that is nearly all of many rows would save nothing."""
+    if rows.size > min(wanted, _FEW_ROWS):
+        wanted = power_of_two(min(wanted, rows.size / 3), 1, 1 << 18)
+    return max(min(_CALIBRATION_ROWS, _WIDEST_SAMPLE_BYTES // row_bytes), wanted)
+
+
+def _appeal(weight: float, classes: Array, batch: Batch) -> Array:
+    """A row's share of the `weight`, and more if it is one of the few that have its label."""
+    shares = batch.row_weights() / weight
+    if batch.labels is None or not classes.any():
+        return shares
+    boosts = ratio(tuning.LABELLED_SHARE * weight / np.count_nonzero(classes), classes)
+    return shares * np.append(np.maximum(boosts, 1), 1)[batch.labels]
+
+
+def _draw(rows: Rows, size: int, appeal: Appeal | None, rng: np.random.Generator) -> Draw:
+    draw = by_appeal(rows, [appeal], size, rng)[0] if appeal else uniformly(rows, size, rng)
+    assert draw is not None
+    return draw
 
 
 def _sizes(batches: Iterable[Batch], partition: int) -> tuple[int, ...]:
     return (sum(batch.size for batch in batches),)
 
 
-def _rearranged(prepared: Prepared, n_components: int, rng: np.random.Generator | None) -> Prepared:
+def _rearranged(
+    rows: Rows, groups: tuple[Group, ...], sample: Draw, appeal: Appeal, rng: np.random.Generator
+) -> tuple[Rows, Draw]:
     """Sort or collapse the rows, for as long as a group finds that it pays."""
-    rows, groups, sample, *_ = prepared
-    change = Model(groups, 1).rearranger(sample, rows.size, range(len(groups)))
-    if change is None:
-        return prepared
-    window = power_of_two(_WINDOW_BYTES / Model(groups, 1).cost.row_bytes, RUN, 1 << 18)
-    stream = _cached(rows.stream.transform(partial(by_window, change, window)))
-    if change(sample).size == sample.size:  # only sorted, which the next pass can do as it goes
-        return prepared._replace(rows=replace(rows, stream=stream))
-    fewer = replace(rows, stream=stream)
-    fewer = replace(fewer, sizes=fewer.fold(_sizes, operator.add))
-    prepared = prepared._replace(
-        rows=fewer, sample=_draw(fewer, sample.size, n_components, rng, _row_bytes(groups))
-    )
-    again = fewer.size < rows.size / 2 and rows.size > window
-    return _rearranged(prepared, n_components, rng) if again else prepared
+    model = Model(groups, 1)
+    while change := model.rearranger(sample.batch, rows.size, range(len(groups))):
+        window, before = power_of_two(_WINDOW_BYTES / model.cost.row_bytes, RUN, 1 << 18), rows.size
+        rows = replace(
+            rows, stream=_cached(rows.stream.transform(partial(by_window, change, window)))
+        )
+        if change(sample.batch).size == sample.size:  # only sorted, which a pass does as it goes
+            break
+        rows = replace(rows, sizes=rows.fold(_sizes, operator.add))
+        sample = _draw(rows, sample.size, appeal, rng)
+        if rows.size >= before / 2 or before <= window:
+            break
+    return rows, sample

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,19 @@ from fastem._engine.expectation import Engine
 from fastem._engine.model import Model, Params, heaviest_first
 from fastem._engine.rows import Meter, Rows
 from fastem._engine.weighing import UNKNOWN, kind_needed
+from fastem._fitting import tuning
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.beginning import Entrant, Initial, Settings, find_starts
 from fastem._fitting.checkpoint import Checkpoint
 from fastem._fitting.climb import climb
 from fastem._fitting.limits import check_estimable, check_size
+from fastem._fitting.merit import faulty, merits
 from fastem._fitting.optimisers import Fits, Hard, Optimiser, Textbook, Unaccelerated, check_finite
 from fastem._fitting.preparation import Prepared, Surveyed, find_levels, prepare, survey
-from fastem._fitting.search import ranking
+from fastem._fitting.search import Search
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
+from fastem._trees import take
 
 ALGORITHMS = ("auto", "em", "hard")
 _BRIEF_PASS = 2e6  # operations; setting up a pass takes longer than these
@@ -69,18 +73,15 @@ def fit(job: Job, candidates: Sequence[Candidate]) -> tuple[list[Fit | ValueErro
     surveyed = _survey(job, lead := leader(candidates))
     seed = job.checkpoint.open(surveyed, job.seed) if job.checkpoint else job.seed
     rng = np.random.default_rng(seed)
-    searching = job.criterion or not (lead.settings.n_init or lead.has_initial)
+    searching = job.criterion or (lead.settings.searches and not lead.has_initial)
     data = prepare(surveyed, lead.model.n_components, rng if searching else None)
     entries = [_enter(job, candidate, data) for candidate in candidates]
     entrants = [entry for entry in entries if isinstance(entry, Entrant)]
-    starts = find_starts(entrants, data, rng)
-    optimisers = [_optimiser(entrant, start, data.rows) for entrant, start in zip(entrants, starts)]
-    engine = Engine(data.rows)
+    starts, engine = find_starts(entrants, data, rng), Engine(data.rows)
+    runs = [[_optimiser(e, start, data.rows) for start in own] for e, own in zip(entrants, starts)]
+    optimisers = [own[0] for own in runs] + [run for own in runs for run in own[1:]]
     climb(engine, optimisers, _resumed(job, optimisers))
-    labelled = data.sample.labels is not None
-    fits = (
-        _winner(engine, o, not (e.initial.any or labelled)) for o, e in zip(optimisers, entrants)
-    )
+    fits = (_winner(job, entrant, own, engine, data, seed) for entrant, own in zip(entrants, runs))
     return [next(fits) if isinstance(e, Entrant) else e for e in entries], data
 
 
@@ -138,6 +139,7 @@ def _optimiser(entrant: Entrant, start: Params | Fits, rows: Rows) -> Optimiser:
         optimiser = kind(
             model, start.params if isinstance(start, Fits) else start, rows, tol, max_iter
         )
+    optimiser.searched = start.params if isinstance(start, Fits) else None
     if initial.objective is not None:
         optimiser.resume_from(initial.objective)
     return optimiser
@@ -168,24 +170,58 @@ def _resumed(job: Job, optimisers: list[Optimiser]) -> Callable[[], None] | None
 def _set_tolerances(asked: Mapping[Accelerated, float], price: float) -> None:
     """A candidate that cannot win, when each parameter costs `price` of the log-likelihood for
     each row, stops short of full precision."""
-    merits = {run: run.log_likelihood.max() - price * run.model.n_parameters for run in asked}
-    lead = max((merit for run, merit in merits.items() if not run.collapsed), default=-np.inf)
+    scores = {run: run.log_likelihood.max() - price * run.model.n_parameters for run in asked}
+    lead = max((score for run, score in scores.items() if not run.faulty), default=-np.inf)
     for run, tol in asked.items():
-        needed = max(tol, _SLACK * (lead - merits[run]))
+        needed = max(tol, _SLACK * (lead - scores[run]))
         if not run.done:
             run.tol = needed
-        elif needed < run.tol / 2 or needed == tol < run.tol:  # its leader has since collapsed
+        elif needed < run.tol / 2 or needed == tol < run.tol:  # its leader has since become a spike
             run.tol = needed
             run.reopen()
 
 
-def _winner(engine: Engine, run: Optimiser, reorder: bool) -> Fit:
-    model, rows = run.model, engine.rows
-    index = int(ranking(model, run.best, run.objective, rows.least_count)[0])
+def _best(runs: Sequence[Optimiser], rows: Rows) -> tuple[Optimiser, int]:
+    """The run that holds the best model, and its place there."""
+    places = [(run, index) for run in runs for index in range(len(run.live))]
+    if len(places) == 1:
+        return places[0]
+    scores = [merits(run.model, run.best, run.objective, rows, run.hard) for run in runs]
+    return places[np.concatenate(scores).argmax()]
+
+
+def _repaired(job: Job, entrant: Entrant, run: Optimiser, data: Prepared, seed: int) -> Optimiser:
+    """The better of a run and of rivals in which the components that collapsed on the way, when
+    the search could no longer see them, have been put elsewhere."""
+    model, rows, rng = entrant.model, data.rows, np.random.default_rng(seed)
+    for _ in range(tuning.REPAIRS):
+        index = _best([run], rows)[1]
+        (flags,) = faulty(model, params := take(run.best, [index]), rows)
+        if not flags.any() or flags.all() or not run.converged[index]:
+            break
+        if run.searched and flags.sum() <= faulty(model, run.searched, rows).sum():
+            break  # the search has already weighed them
+        start = Search(model, data, rng).repaired(params, np.flatnonzero(flags))
+        rival = _optimiser(entrant, start, rows)
+        climb(Engine(rows), [rival], job.watch and partial(job.watch, rival))
+        if _best([run, rival], rows)[0] is run:
+            break
+        run = rival
+    return run
+
+
+def _winner(
+    job: Job, entrant: Entrant, runs: list[Optimiser], engine: Engine, data: Prepared, seed: int
+) -> Fit:
+    (model, settings, initial, _), rows = entrant, engine.rows
+    if settings.algorithm == "auto" and not initial.any:
+        runs = [_repaired(job, entrant, run, data, seed) for run in runs]
+    run, index = _best(runs, rows)
     end, history = run.result([index]), run.history(index)
     check_finite(end.params, *history[-1:])
     if history and type(run) is Textbook and rows.size * model.cost.operations < _BRIEF_PASS:
         run.score_best(engine, index)
-    params = heaviest_first(end.params) if reorder else end.params
+    ordered = initial.any or data.sample.batch.labels is not None
+    params = end.params if ordered else heaviest_first(end.params)
     scores = float(run.objective[index]), float(run.log_likelihood[index])
     return Fit(model, params, bool(run.converged[index]), history, *scores, end)

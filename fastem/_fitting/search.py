@@ -1,205 +1,187 @@
-"""The start search: many cheap starts on a small sample, moves, and then growing samples."""
+"""The search: starts race on a small sample, moves improve the best, and the sample grows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastem._engine.expectation import Engine
 from fastem._engine.model import Model, Params
+from fastem._fitting import tuning
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.climb import climb
-from fastem._fitting.moves import PROBE_STEPS, Neighbourhood
+from fastem._fitting.merit import merits
+from fastem._fitting.moves import Neighbourhood
 from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
+from fastem._fitting.sampling import Draw
 from fastem._fitting.starts import Sample, draw_starts
 from fastem._trees import join, take
 from fastem._types import Array
 
-_GROWTH = 4  # from one sample to the next
-_LEG, _LONG_LEG = 6, 40  # steps between eliminations, and for the survivors
-_RUN = 20  # evaluations that a typical entrant in a race costs
-_POOL = 3  # distinct optima carried forward
-_LOST = -1e300  # the objective of a model under which some row is impossible
-_FEW, _STARTS_EACH = 3, 12  # components, and starts for each of up to that many
-_STACK_CELLS = 3 << 20  # in all the entrants of a race, each of which holds some 30 copies
-_GUIDED_FROM = 6  # components
-_MIX = ("kmeans", "random_from_data", "k-means++", "random_from_data", "k-means++", "random")
-
-
-def start_kinds(init_params: str, n: int, mix: Sequence[str] = _MIX) -> list[str]:
-    return [mix[i % len(mix)] if init_params == "auto" else init_params for i in range(n)]
-
-
-def _finite(objective: Array) -> Array:
-    return np.fmax(objective, _LOST)
-
-
-def ranking(model: Model, params: Params, objective: Array, count: float) -> Array:
-    """Best first: healthy fits by their objective, and then by how few components have
-    collapsed."""
-    if len(objective) == 1:
-        return np.zeros(1, np.intp)
-    objective = _finite(objective)
-    return np.lexsort((-objective, model.collapsed(params, count).sum(axis=1), objective == _LOST))
-
 
 def _budget(model: Model, n_rows: int, n_rivals: int) -> float:
-    """In rows evaluated: 30 passes, but about 0.05 s at least and, on huge data, a few seconds.
+    """In rows evaluated. Candidates in a selection share it, and help each other with starts."""
+    operations, (n_large, n_small) = model.cost.operations, tuning.SHARED_BUDGETS
+    large = min(tuning.PASSES * n_rows, tuning.MOST_OPERATIONS / operations + 2 * n_rows)
+    small = tuning.LEAST_OPERATIONS / operations
+    return max(large * min(1, n_large / n_rivals), small * min(1, n_small / n_rivals**0.75))
 
-    Candidates in a selection split the passes, and help each other with starts.
-    """
-    operations = model.cost.operations
-    passes = min(30 * n_rows, 6e10 / operations + 2 * n_rows) * min(1, 1.5 / n_rivals)
-    return max(passes, min(2e9 / operations, 3000 * n_rows) * min(1, 3 / n_rivals**0.75))
+
+def rare_components(weights: Array) -> Array:
+    return (weights < tuning.RARE_SHARE / len(weights)) & (weights > 0)
+
+
+class _Race(NamedTuple):
+    pool: Fits
+    n_agreed: int  # entrants that reached the best optimum
+    overlap: float  # there: the mean of minus the log of each row's greatest posterior
 
 
 class Search:
-    """The work is budgeted in operations, not seconds, so that a seed fixes the result."""
+    """Work is budgeted in operations, not seconds, so that a seed fixes the result.
+
+    A *pool* is some distinct optima on the current sample, best first, with merits for objectives.
+    """
 
     def __init__(
         self, model: Model, data: Prepared, rng: np.random.Generator, n_rivals: int = 1
     ) -> None:
         self.model, self._data, self._rng = model, data, rng
         self._budget, self._spent = _budget(model, data.rows.size, n_rivals), 0
-        self._unanimous = False  # whether all or many entrants in the last race tied for first
-        size = max(
-            min(max(self._budget / 2500, 2048), 4096),
-            3 * model.n_parameters,
-            32 * model.n_components,
-        )
-        self.sample = self._sample(int(size))
-        self.explored = self.sample.rows.size
+        for_parameters = tuning.ROWS_PER_PARAMETER * model.n_parameters
+        for_components = tuning.ROWS_PER_COMPONENT * model.n_components
+        self._use(max(tuning.FIRST_ROWS, for_parameters, for_components))
+        self.explored = self._size
 
     def explore(self, init_params: str, borrowed: Sequence[Params] = ()) -> Fits:
-        """The best few optima on the first sample."""
+        """The pool on the first sample: from a few starts, from many, or from moves as well."""
         k = self.model.n_components
-        n = self._affordable(0.3, 2, _STARTS_EACH * min(k, _FEW)) if k > 1 else 1
-        # With few components and every row in view, enough plain starts seldom miss the best.
-        simple = k <= _FEW and n == _STARTS_EACH * k and self.explored == self._data.rows.size
-        kinds = start_kinds(init_params, n, _MIX[1:] if simple else _MIX)
-        starts = join([draw_starts(self.sample, kinds, self._rng), *borrowed])
-        pool = self._best(self._race(starts, 1 if simple else self._affordable(0.02, 1, _POOL)))
-        if k == 1:
+        n = self._affordable(tuning.START_SHARE, tuning.LEAST_STARTS, tuning.MOST_STARTS)
+        n_first, few = min(n, tuning.FIRST_STARTS) if k > 1 else 1, k <= tuning.FEW_COMPONENTS
+        starts = draw_starts(self.sample, init_params, n_first, self._rng)
+        pool, n_agreed, overlap = self._race(join([starts, *borrowed]))
+        agreed = n_agreed >= tuning.AGREED
+        if k == 1 or (few and agreed and overlap < tuning.CRISP):
             return pool
-        return self._repaired(pool) if simple else self._improved(self._repaired(pool))
+        if n > n_first:
+            more = self._race(draw_starts(self.sample, init_params, n - n_first, self._rng))
+            pool = self._pooled(pool, more.pool)
+            unrivalled = (pool.objective[1:] < pool.objective[0] - self._luck).all()
+            if few and unrivalled and more.n_agreed >= max(tuning.WIDE_BASIN * n, tuning.AGREED):
+                return pool
+        return self._improved(pool, idle=int(agreed))
 
     def refine(self, pool: Fits) -> Fits:
-        """Carry the optima to ever larger samples, dropping them as the rows tell them apart."""
-        while self.sample.rows.size < self._data.sample.size:
-            self.sample = self._sample(self.sample.rows.size * _GROWTH)
-            keep = self._affordable(1 - self._spent / self._budget, 1, _POOL)
-            run = self._run(take(pool, slice(keep)), _LONG_LEG)
-            pool = self._finish(run, self._climb(run))
+        """Carry a pool to ever larger samples, and return its best."""
+        while self._size < self._data.sample.size:
+            self._use(self._size * tuning.GROWTH)
+            n = self._affordable(1 - self._spent / self._budget, 1, tuning.POOL)
+            pool = self._race(take(pool, slice(n)), tuning.LONG_LEG).pool
         return take(pool, slice(1))
 
-    def _repaired(self, pool: Fits) -> Fits:
-        """Even over budget, replace the best fit's collapsed components, for as long as that helps.
+    def with_rare_rows(self, best: Fits, rare: Draw, at_stake: float) -> Fits:
+        """Try moves on a sample that has the `rare` rows beside it, each with its due weight.
 
-        Those that are hardly larger are on their way to collapse, so they go too.
+        The sample must be so large that luck could not match the gain `at_stake`. So it grows if a
+        component of little weight still promises a gain that was too small to show.
         """
-        for _ in range(4):
-            best, before = take(pool.params, slice(1)), pool.objective[0]
-            (collapsed,), (weights,) = (
-                self.model.collapsed(best, self.sample.rows.least_count),
-                best.weights,
+        size, most = 0.0, tuning.CLEARANCE * self._data.sample.size
+        while at_stake and 2 * size < (size := self._size_to_show(at_stake)) < most:
+            self._use(int(size), rare)
+            self._spent = 0
+            before = self._race(best.params, tuning.LONG_LEG).pool
+            after = take(self._improved(before, idle=0), slice(1))
+            best = after if after.objective[0] > before.objective[0] + self._luck else best
+            small = rare_components(after.params.weights[0])
+            neighbours = Neighbourhood(self.sample, after.params, self._rng)
+            at_stake = (
+                neighbours.promise(small, tuning.CLEARANCE * self._luck) if small.any() else 0
             )
-            frail = weights <= 3 * weights.max(where=collapsed, initial=0)
-            frail = frail if 2 * frail.sum() <= len(frail) else collapsed
-            if frail.all() or not collapsed.any():
-                break
-            starts = self._neighbours(pool).repaired(
-                self._affordable(0.06, 1, 6), np.flatnonzero(frail)
-            )
-            pool = self._challenged(pool, starts)
-            if pool.objective[0] == before:
-                break
-        return pool
+        return best
 
-    def _improved(self, pool: Fits) -> Fits:
-        """Rounds of moves, until two gain nothing or the budget is gone.
+    def _size_to_show(self, gain: float) -> float:
+        return max(tuning.CLEARANCE * self._luck * self._size / gain, self.explored)
 
-        A gain beyond what one component could win from noise shows that the optimum was a poor
-        one, and then the search goes on well past its budget.
-        """
-        # Starts that agree have probably found the best, so look further only if that is cheap.
-        idle = self._unanimous * (1 if self._affordable(0.3, 0, 9) > 8 else 2)
-        gain = np.inf if self.model.n_components > _FEW else 0.0
-        while idle < 2 and self._spent < (6 if gain > self._luck else 0.7) * self._budget:
+    def repaired(self, params: Params, components: Array) -> Fits:
+        """A rival to `params`, in which `components` have been put elsewhere."""
+        neighbours = Neighbourhood(self.sample, params, self._rng)
+        return self.refine(self._race(neighbours.repaired(self._n_moves, components)).pool)
+
+    def _improved(self, pool: Fits, idle: int) -> Fits:
+        """Rounds of moves. A gain beyond luck shows that the optimum was a poor one, and then the
+        search goes on well past its budget."""
+        limit: float = tuning.OVERRUN
+        while idle < tuning.IDLE_ROUNDS and self._spent < limit * self._budget:
             before = pool.objective[0]
-            pool = self._challenged(pool, self._moves(pool))
-            gain = pool.objective[0] - before
-            idle = 0 if abs(gain) > self._tie else idle + 1
+            pool = self._pooled(pool, self._race(self._moves(pool)).pool)
+            gained = pool.objective[0] > before + self._luck
+            idle, limit = (0, tuning.OVERRUN) if gained else (idle + 1, tuning.SEARCH_SHARE)
         return pool
 
     def _moves(self, pool: Fits) -> Params:
-        neighbours, n = self._neighbours(pool), self._affordable(0.06, 2, 18)
-        if self.model.n_components < _GUIDED_FROM:
-            return neighbours.moved(n)
-        self._spent += 2 * PROBE_STEPS * self.sample.rows.size
-        guided = neighbours.guided(n - n // 3)
-        return join([guided, neighbours.moved(n // 3)]) if n > 2 else guided
+        neighbours = Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)
+        n, k = self._n_moves, self.model.n_components
+        if k < tuning.GUIDED_FROM:
+            return neighbours.moved(n, 0)
+        self._spent += 2 * tuning.PROBE_STEPS * self.sample.rows.size
+        n_guided = min(n - n // 3, k)  # more would repeat each other
+        return neighbours.moved(n - n_guided, n_guided)
 
-    def _neighbours(self, pool: Fits) -> Neighbourhood:
-        return Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)
-
-    def _challenged(self, pool: Fits, starts: Params) -> Fits:
-        return self._best(join([pool, self._race(starts, 1)]))
-
-    def _race(self, starts: Params, keep: int) -> Fits:
-        """Climb a little, drop the worse two thirds, and repeat."""
-        run = self._run(starts, _LEG)
-        order = self._climb(run)
-        tied = np.abs(_finite(run.objective) - _finite(run.objective[order[0]])) < self._tie
-        self._unanimous = bool(np.count_nonzero(tied) >= min(9, len(tied)))
-        while len(order) > keep and not run.converged[order].all():
-            order = order[: max(keep, len(order) // 3)]
-            run.extend(order, _LEG if len(order) > keep else _LONG_LEG)
-            order = self._climb(run, order)
-        return self._finish(run, order)
-
-    def _run(self, start: Params | Fits, steps: int) -> Accelerated:
-        """A sample's own noise sets the tolerance."""
+    def _race(self, starts: Params | Fits, steps: int = tuning.LEG) -> _Race:
+        """All climb for so many `steps`, and then ever fewer leaders go on."""
         model, _, rows = self.sample
-        noise = model.n_parameters * (1 / rows.size - 1 / self._data.rows.size)
-        run = Accelerated(model, start, rows, max(0.05 * noise, self._tie, 3e-5), steps)
-        self._engine, run.expendable = Engine(rows), self._spent > 0
-        return run
+        noise = model.n_parameters * (1 / self._size - 1 / self._data.rows.size)
+        tol = max(tuning.SAMPLE_TOL * noise, tuning.TIE / self._size, tuning.LEAST_TOL)
+        run, engine = Accelerated(model, starts, rows, tol, steps), Engine(rows)
+        run.expendable, n = self._spent > 0 or self._size < rows.size, len(run.live)
+        scores, leaders, finished = np.empty(n), np.arange(n), np.full(n, steps > tuning.LEG)
+        while len(leaders):
+            climb(engine, [run])
+            scores[leaders] = merits(model, take(run.best, leaders), run.objective[leaders], rows)
+            n, finished = max(n // tuning.CULL, 1), finished | run.converged
+            # A leader that turns out to be a spike falls back, and another is recalled.
+            leaders = np.argsort(-scores, kind="stable")[:n]
+            leaders = leaders[~finished[leaders]]
+            finished[leaders] = n == 1
+            run.extend(leaders, tuning.LEG if n > 1 else tuning.LONG_LEG)
+        self._spent += run.n_evaluations * rows.size
+        best, out = np.flatnonzero(finished)[self._distinct(scores[finished])], run.trial.out
+        return _Race(
+            run.result(best)._replace(objective=scores[best]),
+            int(np.count_nonzero(scores >= scores.max() - tuning.NEAR / self._size)),
+            float((out.log_likelihood - out.classification)[best[0]]),
+        )
 
-    def _climb(self, run: Accelerated, among: Array | None = None) -> Array:
-        """Run until every model stops. Returns them, or those that are `among`, best first."""
-        climb(self._engine, [run])
-        order = ranking(run.model, run.best, run.objective, run.rows.least_count)
-        return order if among is None else order[np.sort(order.argsort()[among])]
+    def _pooled(self, a: Fits, b: Fits) -> Fits:
+        both = join([a, b])
+        return take(both, self._distinct(both.objective))
 
-    def _finish(self, run: Accelerated, order: Array) -> Fits:
-        self._spent += run.n_evaluations * run.rows.size
-        fits = run.result(order)
-        return fits._replace(objective=_finite(fits.objective))
+    def _distinct(self, scores: Array) -> Array:
+        order = np.argsort(-scores, kind="stable")
+        apart = scores[order[:-1]] - scores[order[1:]] > tuning.TIE / self._size
+        return order[np.append(True, apart)][: tuning.POOL]
 
-    def _best(self, pool: Fits) -> Fits:
-        order = ranking(self.model, pool.params, pool.objective, self.sample.rows.least_count)
-        objective = pool.objective[order]
-        distinct = order[1:][np.abs(objective[1:] - objective[:-1]) > self._tie]
-        return take(pool, np.array([order[0], *distinct[: _POOL - 1]]))
-
-    def _sample(self, size: int) -> Sample:
-        batch = self._data.sample
-        batch = batch.pick(slice(size)) if size < batch.size / 2 else batch
-        return Sample.of(self.model, batch, self._data.rows)
+    def _use(self, size: int, beside: Draw | None = None) -> None:
+        """Take a sample, or all of the draw if that is not twice as large."""
+        draw = self._data.sample
+        self._size = size if size < draw.size / 2 else draw.size
+        self.sample = Sample.of(self.model, draw.first(self._size, beside), self._data.rows)
 
     def _affordable(self, share: float, least: int, most: int) -> int:
         """How many entrants a `share` of the budget pays for."""
-        most = min(most, max(_STACK_CELLS // self.model.cost.n_sums, least))
-        return int(min(max(share * self._budget / (_RUN * self.sample.rows.size), least), most))
+        most = min(most, max(tuning.STACK_CELLS // self.model.cost.n_sums, least))
+        return int(
+            min(max(share * self._budget / (tuning.ENTRANT_STEPS * self._size), least), most)
+        )
+
+    @property
+    def _n_moves(self) -> int:
+        return self._affordable(tuning.MOVE_SHARE, tuning.LEAST_MOVES, tuning.MOST_MOVES)
 
     @property
     def _luck(self) -> float:
         """What one more component could gain, for each row, by fitting noise."""
-        return self.model.n_parameters / self.model.n_components / self.sample.rows.size
-
-    @property
-    def _tie(self) -> float:
-        """Objectives this close are taken for the same optimum."""
-        return 0.05 / self.sample.rows.size
+        return self.model.n_parameters / self.model.n_components / self._size

@@ -1,17 +1,19 @@
-"""Starting points: seeds drawn from a sample, grown into components by one hard assignment."""
+"""Starting points: components around seeds that are drawn from a sample."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastem._engine.expectation import evaluate
+from fastem._engine.group import SEED_SHARE
 from fastem._engine.model import Model, Params, Stats
 from fastem._engine.rows import Rows
+from fastem._fitting import tuning
 from fastem._sources.batch import Batch
-from fastem._trees import take, where
+from fastem._trees import average, take, tree_map, where
 from fastem._types import Array
 
 KINDS = ("kmeans", "k-means++", "random_from_data", "random")
@@ -27,7 +29,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, batch: Batch, rows: Rows) -> Sample:
-        if batch.size < rows.size or model.cost.n_sums > 100 * batch.size:
+        if batch.size < rows.size or model.n_parameters > tuning.SPARSE * rows.count:
             model, batch = model.for_sample(batch)
         arrange = model.rearranger(batch, batch.size, model.continuous)
         return cls(model, batch, rows.holding(arrange(batch) if arrange else batch))
@@ -42,33 +44,57 @@ class Sample(NamedTuple):
             ready.get(i) or group.around(part[seeds.ravel()], seeds.shape)
             for i, (group, part) in enumerate(zip(self.model.groups, self.batch.parts))
         )
-        return Stats(np.full(seeds.shape, min(1.0, self.rows.count / self.rows.size)), around)
+        return Stats(np.full(seeds.shape, self.row_count), around)
 
-    def grow(self, broad: Stats, hard: bool = True) -> Params:
-        """Assign the rows to `broad` components, which stay in as a prior so that none is empty."""
-        stats = self.statistics(self.model.maximise(broad), hard)
-        return self.model.maximise(self.model.merge(stats, broad), None, self.rows.n_threads)
+    def steadied(self, params: Params, n_rows: float, hard: bool = False) -> Params:
+        """One EM step, in which each component gains `n_rows` that are like it, but have the spread
+        that is usual within a component."""
+        model, stats = self.model, self.statistics(params, hard)
+        parts = list(stats.parts)
+        for i in model.continuous:
+            usual = tree_map(lambda array: average(array, stats.counts), parts[i])
+            parts[i] = model.groups[i].narrowed(parts[i], usual, np.ones(stats.counts.shape))
+        extra = Stats(np.full(stats.counts.shape, n_rows * self.row_count), tuple(parts))
+        return model.maximise(model.merge(stats, extra), params, self.rows.n_threads)
+
+    @property
+    def row_count(self) -> float:
+        """What one row counts for, if that is under 1."""
+        return min(1.0, self.rows.count / self.rows.size)
 
 
-def draw_starts(sample: Sample, kinds: Sequence[str], rng: np.random.Generator) -> Params:
-    """One start of each of `kinds`."""
-    k, size, kind = sample.model.n_components, sample.batch.size, np.array(kinds)
-    weights = sample.batch.row_weights()
-    keys = rng.exponential(size=(len(kinds), size)) / weights  # the least k are a weighted draw
-    seeds = np.argpartition(keys, min(k, size) - 1, axis=1)[:, np.arange(k) % size]
-    model, (lead, *_) = sample.model, (*sample.model.continuous, 0)
+def draw_starts(sample: Sample, kind: str, n: int, rng: np.random.Generator) -> Params:
+    model, size = sample.model, sample.batch.size
+    k, (lead, *_) = model.n_components, (*model.continuous, 0)
+    keys = rng.exponential(size=(n, size)) / sample.batch.row_weights()
+    seeds = np.argpartition(keys, min(k, size) - 1, axis=1)[:, np.arange(k) % size]  # by weight
     own = sample.batch._replace(parts=(sample.batch.parts[lead],))
-    seeds, first = model.groups[lead].seeded(own, sample.rows, seeds, kind, rng)
-    broad = sample.around(seeds, {lead: first})
-    return sample.grow(_labelled(sample, broad), hard=bool(model.continuous))
+    seeds, first = model.groups[lead].seeded(own, seeds, kind, rng, sample.rows.n_threads)
+    params = model.maximise(_labelled(sample, sample.around(seeds, {lead: first})))
+    # With few rows for each parameter, a component would at once fit its own too well to let go.
+    extra = (
+        tuning.ANNEALING_ROWS
+        * sum(model.groups[i].n_parameters(k) for i in model.continuous)
+        / size
+    )
+    while (extra := extra * tuning.COOLING) > tuning.LEAST_ANNEALING_ROWS:
+        params = sample.steadied(params, extra)
+    return params
 
 
-def _labelled(sample: Sample, broad: Stats) -> Stats:
+def _labelled(sample: Sample, seeded: Stats) -> Stats:
     """Move each component that has labelled rows onto them."""
-    labels = sample.batch.labels
+    model, labels = sample.model, sample.batch.labels
     if labels is None or labels.max() < 0:
-        return broad
-    known = Sample.of(sample.model, sample.batch.pick(np.flatnonzero(labels >= 0)), sample.rows)
-    stats = known.statistics(known.model.maximise(take(broad, slice(1))))
-    merged = sample.model.merge(take(stats, np.zeros(len(broad.counts), int)), broad)
-    return Stats(broad.counts, where(merged.counts > broad.counts, merged.parts, broad.parts))
+        return seeded
+    known = Sample.of(model, sample.batch.pick(np.flatnonzero(labels >= 0)), sample.rows)
+    stats = known.statistics(known.model.maximise(take(seeded, slice(1))))
+    stats = take(stats, np.zeros(len(seeded.counts), int))
+    pairs, ones = zip(model.groups, stats.parts, seeded.parts), np.ones(stats.counts.shape)
+    parts = tuple(
+        group.narrowed(own, seed, ones)
+        if group.continuous
+        else group.merge(own, seed, ones * SEED_SHARE)
+        for group, own, seed in pairs
+    )
+    return Stats(seeded.counts, where(stats.counts > 0, parts, seeded.parts))

@@ -23,7 +23,7 @@ GRAIN = 8
 """A tile's width is a multiple of this many registers."""
 
 RUN = 256
-"""A survey compares neighbours within runs of this many rows, so cut only at its multiples."""
+"""A survey sums runs of this many rows, so cut only at its multiples."""
 
 _NEGLIGIBLE = {4: -30.0, 8: -60.0}
 _SMALLEST = {4: -100.0, 8: -1000.0}  # just short of denormals

@@ -103,8 +103,8 @@ def plot_selection(selection: Any) -> Picture:
     axes = figure.subplots()
     for i, (name, rows) in enumerate(lines.items()):
         rows.sort(key=lambda row: row["n_components"])
-        # A collapsed fit can score anything, so it leaves a gap, as a failed one does.
-        scores = [np.nan if r["collapsed"] and r is not best else r[criterion] for r in rows]
+        # A fit that outscores the winner was passed over, so it leaves a gap as a failed one does.
+        scores = [np.nan if row[criterion] < best[criterion] else row[criterion] for row in rows]
         counts = [row["n_components"] for row in rows]
         axes.plot(counts, scores, marker="osD^v"[i % 5], markersize=4, color=colour(i), label=name)
     ring = {"markersize": 13, "fillstyle": "none", "color": INK, "label": "best"}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any
 
 import numpy as np
 
+from fastem._checks import flagged
 from fastem._inference.criteria import Totals
 from fastem._report.text import WIDTH, counted, folded, label, number, table
 from fastem._report.view import Parameter, View, largest
@@ -43,11 +44,16 @@ def _sample_size(model: Any) -> float | None:
     return None if math.isnan(size) else size
 
 
+def _adjusted(model: Any) -> float:
+    """Older files and online fits have only the plain log-likelihood."""
+    return getattr(model, "adjusted_log_likelihood_", model.log_likelihood_)
+
+
 def criteria(model: Any) -> dict[str, float]:
     """AIC and BIC on the rows that were fitted, if the model knows its likelihood there."""
     if not hasattr(model, "log_likelihood_") or not _sample_size(model):
         return {}
-    totals = Totals(model.log_likelihood_ / model.n_samples_, model.n_samples_, model.n_parameters_)
+    totals = Totals(_adjusted(model) / model.n_samples_, model.n_samples_, model.n_parameters_)
     return {"aic": totals.aic, "bic": totals.bic}
 
 
@@ -65,7 +71,8 @@ def _facts(model: Any) -> Iterator[Row]:
     if scores := criteria(model):
         total = model.log_likelihood_
         yield ["log-likelihood", f"{total:,.3f} ({total / model.n_samples_:,.6f} per row)"]
-        yield from ([name.upper(), f"{value:,.3f}"] for name, value in scores.items())
+        mark = " (adjusted: a spike gets no credit for being narrow)" * (_adjusted(model) != total)
+        yield from ([name.upper(), f"{value:,.3f}{mark}"] for name, value in scores.items())
     elif hasattr(model, "total_weight_"):
         yield ["log-likelihood", f"{model.log_likelihood_ / model.total_weight_:,.6f} per row"]
     if hasattr(model, "n_parameters_"):
@@ -156,9 +163,8 @@ def _omissions(view: View) -> Iterator[str]:
 
 
 def _components(flags: Any) -> str:
-    found = np.flatnonzero(flags)
-    more = f" and {len(found) - 10:,} more" if len(found) > 10 else ""
-    return f"component{'s' * (len(found) > 1)} {', '.join(map(str, found[:10]))}{more}"
+    noun = "components" if np.count_nonzero(flags) > 1 else "component"
+    return f"{noun} {flagged(count(), np.ravel(flags))}"
 
 
 def _cautions(view: View) -> Iterator[str]:
@@ -179,7 +185,7 @@ def _cautions(view: View) -> Iterator[str]:
 def _remark(row: dict[str, Any]) -> str:
     if row["error"]:
         return "failed"
-    faults = [name for name in ("collapsed", "degenerate") if row[name]][:1]
+    faults = [name for name in ("collapsed", "adjusted") if row[name]]
     return ", ".join(faults + ["not converged"] * (not row["converged"]))
 
 

@@ -47,15 +47,15 @@ def test_candidates_share_their_reads():
     assert together.n_passes_ < apart
 
 
-def test_failed_and_collapsed_candidates_are_reported_and_lose():
+def test_failures_come_last_and_a_collapse_gets_no_credit_for_being_narrow():
     rows = np.vstack([X[:60] / 10, [[50, 50]] * 2])
-    chosen = fastem.select(
-        GaussianMixture(n_init=1, random_state=0), rows, n_components=[1, 2, 100]
-    )
-    assert [row["n_components"] for row in chosen.table_] == [1, 2, 100]
-    collapsed, failed = chosen.table_[1:]
-    assert collapsed["degenerate"]
-    assert collapsed["bic"] < chosen.table_[0]["bic"]
+    with pytest.warns(fastem.DegenerateFitWarning, match="component 1: it has collapsed"):
+        chosen = fastem.select(GaussianMixture(random_state=0), rows, n_components=[1, 2, 100])
+    assert [row["n_components"] for row in chosen.table_] == [2, 1, 100]
+    outliers, plain, failed = chosen.table_
+    assert outliers["collapsed"] and outliers["adjusted"] and not plain["adjusted"]
+    assert outliers["bic"] == pytest.approx(chosen.best_.bic(rows))
+    assert outliers["bic"] > -2 * outliers["log_likelihood"] + 11 * math.log(62) + 10
     assert "fewer rows than components" in failed["error"]
     assert math.isnan(failed["bic"])
 

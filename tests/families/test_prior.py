@@ -37,11 +37,32 @@ def test_the_m_step_is_the_posterior_mode(kind, default):
     prior["scale"] = scale if matrix else scale.diagonal().mean()
     if not default:
         prior = {"mean": np.arange(3.0), "shrinkage": 2, "dof": 9, "scale": prior["scale"] * 7}
-    model = case.stepped(1, prior="default" if default else prior).fit(case.X)
+    model = case.stepped(1, prior="mclust" if default else prior).fit(case.X)
     r = reference.e_step(case.X, case.twin)[1]
     means, covariances = posterior_mode(case.X, r, kind, **prior)
     assert_allclose(model.means_, means, rtol=1e-10)
     assert_allclose(model.covariances_, covariances, rtol=1e-10)
+
+
+@pytest.mark.parametrize("kind", COVARIANCE_TYPES)
+def test_the_default_adds_two_typical_rows_to_each_component(kind):
+    case, eye = problem(kind, n=60), np.eye(3)
+    X, r = case.X, reference.e_step(case.X, case.twin)[1]
+    sizes = r.sum(axis=0)[:, None, None]
+    means = (r.T @ X + 0.01 * X.mean(axis=0)) / (sizes[:, 0] + 0.01)
+    rows, shares = np.vstack([X, X.mean(axis=0)]), np.vstack([r, [0.01] * 3])
+    S = np.array([(rows - m).T @ (w[:, None] * (rows - m)) for m, w in zip(means, shares.T)])
+    typical = np.cov(X.T) / 3 ** (2 / 3)
+    own = (S + 2 * typical) / (sizes + 2)
+    expected = {
+        "full": own,
+        "tied": (S.sum(axis=0, keepdims=True) + 2 * typical) / 62,
+        "diag": own * eye,
+        "spherical": np.trace(own, axis1=1, axis2=2)[:, None, None] * eye / 3,
+    }[kind]
+    model = case.stepped(1, prior="default").fit(X)
+    assert_allclose(model.means_, means, rtol=1e-10)
+    assert_allclose(model.covariances_, public_shape(expected, kind), rtol=1e-10)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

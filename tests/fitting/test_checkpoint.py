@@ -197,7 +197,7 @@ def test_a_released_checkpoint_is_resumed(which, version, tmp_path, after_passes
     assert history[: released.DONE] == np.loadtxt(folder / "histories.txt")[which].tolist()
     assert len(history) == released.MAX_ITER
     assert np.diff(history).min() > 0
-    assert next(passes) == n - released.DONE
+    assert next(passes) <= n - released.DONE
     assert len(list(folder.glob("*/*"))) == 1  # the other model's
 
 

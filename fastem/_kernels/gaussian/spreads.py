@@ -1,43 +1,61 @@
-"""What a sample tells about the spread of each numeric column."""
+"""How numeric columns are spread, from their values in order, which may end in NaN."""
 
 import math
 
 import numpy as np
 
-from fastem._kernels.runtime.jit import kernel, leaf
+from fastem._kernels.runtime.jit import kernel
 from fastem._types import Array
 
-
-@leaf
-def _weighted_moments(column: Array, weights: Array, low: float, out: Array) -> None:
-    weight = offset = squares = 0.0
-    for t in range(len(column)):
-        if not math.isnan(column[t]):
-            weight += weights[t]
-            offset += weights[t] * (column[t] - low)
-    mean = low + offset / max(weight, 1e-300)
-    for t in range(len(column)):
-        if not math.isnan(column[t]):
-            squares += weights[t] * (column[t] - mean) ** 2
-    out[0], out[1], out[2] = mean, squares / max(weight, 1e-300), weight
+_BLOCKS = 16  # of equal probability, within each of which the density is taken to be flat
+_NORMAL_WIDTH = 4.7  # what that gives for a unit normal
+_CLEAR = 100  # times the rounding noise, that a step must be for the noise to be set aside
+_SAME = 1e-3  # the relative difference of steps that count as equal
 
 
 @kernel
-def _describe(columns: Array, ordered: Array, weights: Array, lows: Array, out: Array) -> None:
-    for j in range(len(columns)):
-        _weighted_moments(columns[j], weights, lows[j], out[j])
-        values, last, gap = ordered[j], 0, np.inf
+def _find_spreads(ordered: Array, out: Array) -> None:
+    for j in range(len(ordered)):
+        values, last, n = ordered[j], 0, 1
         for t in range(1, len(values)):
             last += not math.isnan(values[t])
-            gap = min(gap, values[t] - values[t - 1]) if values[t] > values[t - 1] else gap
-        out[j, 3], out[j, 4] = gap, values[round(0.9 * last)] - values[round(0.1 * last)]
+        out[0, j] = values[round(0.9 * last)] - values[round(0.1 * last)]
+        for t in range(1, last + 1):
+            values[n] = values[t]
+            n += values[t] > values[n - 1]
+        entropy = 0.0
+        for block in range(_BLOCKS):
+            width = values[(n - 1) * (block + 1) // _BLOCKS] - values[(n - 1) * block // _BLOCKS]
+            entropy += np.log(width * _BLOCKS) / _BLOCKS
+        out[1, j] = math.exp(entropy) / _NORMAL_WIDTH
 
 
-def spreads(sample: Array, weights: Array, lows: Array) -> Array:
-    """(5, d). Of each column's observed values: the weighted mean and variance; their share of the
-    weight; the least step between them; and the range of the middle four fifths."""
-    columns, out = np.array(sample.T, np.float64, order="C"), np.empty((len(lows), 5))
-    _describe(
-        columns, np.sort(columns), weights / weights.sum(), lows.copy(), out
-    )  # NaN sorts last
-    return out.T
+def spreads(sample: Array) -> Array:
+    """(2, d). For each column: the range of its middle four fifths, and the standard deviation of
+    a normal with the entropy of its distinct values, or 0 if those are few."""
+    ordered, out = np.array(sample.T, np.float64, order="C"), np.empty((2, sample.shape[1]))
+    ordered.sort()
+    _find_spreads(ordered, out)
+    return out
+
+
+@kernel
+def find_resolutions(
+    ordered: Array, thinning: Array, rounding: float, sizes: Array, out: Array
+) -> None:
+    """The least step between each column's values, of which `ordered` holds one in `thinning`.
+
+    Steps of under `rounding` times the values, or times the column's size, may be noise.
+    """
+    for j in range(len(ordered)):
+        values, least, real, noise, on_grid = ordered[j], np.inf, np.inf, 0.0, False
+        for t in range(1, len(values)):
+            step = values[t] - values[t - 1]
+            if step > rounding * max(abs(values[t]), abs(values[t - 1]), sizes[j]):
+                on_grid = step > real * (1 - _SAME) and (on_grid or step < real * (1 + _SAME))
+                real = min(real, step)
+            elif step > 0:
+                least, noise = min(least, step), max(noise, step)
+        # Among n values at random, the least step falls as 1 / n**2.
+        step = real if _CLEAR * noise < real < np.inf else min(least, real)
+        out[j] = step if on_grid else step / thinning[j] ** 2

@@ -201,7 +201,7 @@ class Categorical(TableFamily):
                     'missing answer, set handle_unknown="missing".'
                 )
 
-    def survey(self, part: Array, n_threads: int) -> Array:
+    def survey(self, total: Any, part: Array, weights: Array | None, n_threads: int) -> Array:
         return np.zeros(0)
 
     def for_sample(self, part: Array, n_rows: int) -> tuple[Self, Array]:

@@ -22,7 +22,6 @@ from fastem._engine.group import (
     Vectors,
     internal,
 )
-from fastem._engine.rows import Rows
 from fastem._kernels.acceleration import BEST, BEYOND, IMAGE
 from fastem._kernels.callbacks import python_steps
 from fastem._kernels.driver import COUNTS
@@ -116,12 +115,13 @@ class Custom(Group):
     ) -> tuple[Array, None]:
         return np.asarray(chunk.numbers, np.float64), None
 
-    def survey(self, part: Array, n_threads: int) -> Array:
+    def survey(self, total: Any, part: Array, weights: Array | None, n_threads: int) -> Array:
         """The statistics of one component that holds every row."""
         if (np.abs(part) > LARGEST).any():
             return np.full(1, np.inf)
         X, calls = frozen(part), Calls.of_statistics(self.family, frozen(part[:_EXAMPLES]))
-        return calls.finite("statistics", calls.statistics(X, np.ones((len(X), 1)), None), X)[0]
+        own = calls.finite("statistics", calls.statistics(X, np.ones((len(X), 1)), None), X)[0]
+        return own if total is None else total + own
 
     def calibrated(self, survey: Array, n_rows: int, sample: Array, weights: Array) -> Self:
         _check_range(survey)
@@ -239,7 +239,7 @@ class Custom(Group):
         return Values(means.reshape(*shape, -1))
 
     def seeded(
-        self, sample: Batch, rows: Rows, seeds: Array, kinds: Array, rng: np.random.Generator
+        self, sample: Batch, seeds: Array, kind: str, rng: np.random.Generator, n_threads: int
     ) -> tuple[Array, Values]:
         """A few rows for each component, since one cannot show a slope or a spread, and from much
         to very little of all the rest."""

@@ -6,81 +6,95 @@ import numpy as np
 
 from fastem._engine.group import LARGEST, OutOfRange
 from fastem._kernels.gaussian.gaps import pattern_keys
-from fastem._kernels.gaussian.spreads import spreads
+from fastem._kernels.gaussian.spreads import find_resolutions, spreads
+from fastem._kernels.gaussian.survey import HIGH, LOW, MEAN, VARIANCE, Survey
 from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._kernels.tile import frozen
 from fastem._sources.batch import Batch
 from fastem._types import Array
-from fastem.families.gaussian.floors import SMALLEST_SPREAD, automatic_floors
+from fastem.families.gaussian.floors import SMALLEST_SPREAD, automatic_floors, constant_floors
+
+_ULPS = 8  # relative differences of up to this many machine epsilons may be rounding alone
+_NORMAL_RANGE = 2.56  # of the middle four fifths
 
 
 class Columns(NamedTuple):
     means: Array
     scales: Array  # like standard deviations, but unmoved by a few outliers
+    widths: Array  # like those of a column's own clusters, if it has any; 0 if it has few values
+    resolution: Array  # the least step between values; 0 if the column is constant
     floors: Array  # automatic
-    varying: Array
     largest: float  # magnitude
-    covariance: Array  # of the sample, for priors: a matrix if `full`, else its diagonal
+    covariance: Array  # for priors: the sample's matrix if `full`, else the variances
 
-    def cover(self, survey: Array) -> bool:
+    @property
+    def varying(self) -> Array:
+        return self.resolution > 0
+
+    def cover(self, survey: Survey) -> bool:
         """Whether every column that was constant still is, in the rows of `survey`."""
-        return bool((self.varying | ((survey[0] >= self.means) & (-survey[1] <= self.means))).all())
+        low, high = survey.facts[:, LOW], survey.facts[:, HIGH]
+        return bool((self.varying | ((low >= self.means) & (high <= self.means))).all())
 
 
-def check_range(survey: Array) -> float:
+def check_range(survey: Survey) -> float:
     """The largest magnitude."""
-    largest = float(-survey[:2].min())
+    largest = float(max(-survey.facts[:, LOW].min(), survey.facts[:, HIGH].max()))
     if largest > LARGEST:
         raise OutOfRange
     return largest
 
 
+def _rounding(rows: Array) -> float:
+    return _ULPS * float(np.finfo(rows.dtype).eps)
+
+
 def describe(
-    survey: Array, n_rows: int, sample: Array, weights: Array, names: tuple[str, ...], full: bool
+    survey: Survey, n_rows: int, sample: Array, weights: Array, names: tuple[str, ...], full: bool
 ) -> Columns:
-    """`survey` is from `extremes`."""
-    low, high = survey[0], -survey[1]
-    for j in (low > high).nonzero()[0]:
-        raise ValueError(f"Column {names[j]} has no observed value. Leave it out.")
+    """A column that has no value counts as constant."""
+    low, high, means, variances = survey.facts.T[[LOW, HIGH, MEAN, VARIANCE]]
     largest = check_range(survey)
-    spans = high - low
-    for j in ((spans > 0) & (spans < SMALLEST_SPREAD)).nonzero()[0]:
+    spans = np.maximum(high - low, 0)
+    varying = spans > _rounding(sample) * np.abs(means)
+    for j in (varying & (spans < SMALLEST_SPREAD)).nonzero()[0]:
         raise ValueError(
             f"Column {names[j]} spans only {spans[j]:.3g}, so float64 cannot hold its variance. "
             "Change its units."
         )
-    means, variances, seen, gaps, ranges = spreads(sample, weights, low)
-    n = max(weights.sum(), len(weights), 2)
-    spread = variances * seen * (n / (n - 1))
-    if full:
-        centred = np.nan_to_num(sample - means) * np.sqrt(weights / weights.sum())[:, None]
-        with one_blas_thread(len(names)):
-            spread = centred.T @ centred * (n / (n - 1))
-    variances = np.where(variances > 0, variances, spans**2 / n_rows)  # the sample saw one value
-    scales = ranges / 2.56  # 1 for a unit normal
+    variances = np.where(variances > 0, variances, spans**2 / n_rows)  # if weights hide them
+    (ranges, widths), resolution = spreads(sample), np.empty(len(names))
+    # In float64, even a value near 0 may hold the rounding of others that were far larger.
+    sizes = np.fmax(ranges, 0) * (sample.dtype == np.float64)
+    find_resolutions(*survey.distinct(), _rounding(sample), sizes, resolution)
+    resolution = np.where(varying, resolution, 0.0)
+    floors = np.where(
+        varying, automatic_floors(resolution, variances, spans), constant_floors(spans)
+    )
+    scales = ranges / _NORMAL_RANGE
     scales = np.where(scales > spans / LARGEST + SMALLEST_SPREAD, scales, np.sqrt(variances))
-    floors, varying = automatic_floors(np.minimum(gaps, survey[2]), variances, spans), spans > 0
-    return Columns(means, np.where(varying, scales, 1.0), floors, varying, largest, spread)
+    scales = np.where(varying, scales, 1e3 * np.sqrt(floors))
+    n = max(weights.sum(), len(weights), 2)
+    spread = _covariance(sample - means, weights) if full else variances
+    return Columns(means, scales, widths, resolution, floors, largest, spread * (n / (n - 1)))
 
 
-def extended(
-    old: Columns | None,
-    survey: Array,
-    rows: Array,
-    weights: Array,
-    names: tuple[str, ...],
-    full: bool,
-) -> Columns:
-    """For one more batch of a stream, give floors to the columns that have none yet."""
-    seen = survey[0] <= -survey[1]  # a batch may miss a column altogether
-    survey = np.where(seen, survey, 0.0)
-    new = describe(survey, len(rows), rows, weights, names, full)
-    if old is None:
-        return new
-    moved = ~old.varying & (np.abs(new.means - old.means) > 0) & seen
-    step = np.where(new.varying, new.floors, np.square(new.means - old.means) / 1000)
+def _covariance(centred: Array, weights: Array) -> Array:
+    centred = np.nan_to_num(centred) * np.sqrt(weights / weights.sum())[:, None]
+    with one_blas_thread(centred.shape[1]):
+        return centred.T @ centred
+
+
+def extended(old: Columns, new: Columns, survey: Survey, rows: Array) -> Columns:
+    """For one more batch of a stream, give floors to the columns that have begun to vary."""
+    moves = np.abs(new.means - old.means) * (survey.facts[:, LOW] <= survey.facts[:, HIGH])
+    moves *= moves > _rounding(rows) * np.abs(old.means)
+    steps = np.where(new.varying, new.resolution, moves)
+    floors = np.where(new.varying, new.floors, moves**2 / 1000)
+    begun = ~old.varying & (steps > 0)
     return old._replace(
-        floors=np.where(old.varying, old.floors, step), varying=old.varying | new.varying | moved
+        resolution=np.where(begun, steps, old.resolution),
+        floors=np.where(begun, floors, old.floors),
     )
 
 

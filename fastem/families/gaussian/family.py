@@ -10,15 +10,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastem import _checks as check
+from fastem._checks import flagged
 from fastem._engine.group import LARGEST, Cost, Extrapolation, Group, Vectors, internal
-from fastem._engine.rows import Rows
 from fastem._engine.scores import Label, Scores
 from fastem._kernels.gaussian import navigation, single
-from fastem._kernels.gaussian.extremes import extremes
 from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
 from fastem._kernels.gaussian.moments import collect
 from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
 from fastem._kernels.gaussian.sampling import draw_rows
+from fastem._kernels.gaussian.survey import HIGH, LOW, MISSING, Survey
 from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.secants import POSITION
@@ -26,7 +26,7 @@ from fastem._sources import Chunk, Source
 from fastem._sources.batch import Batch
 from fastem._trees import leading
 from fastem._types import Array
-from fastem.families.gaussian import rounding
+from fastem.families.gaussian import rounding, spikes
 from fastem.families.gaussian.attributes import Shapes
 from fastem.families.gaussian.columns import (
     Columns,
@@ -36,11 +36,10 @@ from fastem.families.gaussian.columns import (
     pattern_order,
     sort_by_pattern,
 )
-from fastem.families.gaussian.floors import CONSTANT_VARIANCE
 from fastem.families.gaussian.imputation import conditional_means
 from fastem.families.gaussian.maximiser import Maximiser
 from fastem.families.gaussian.prior import Prior, checked_prior, make_prior
-from fastem.families.gaussian.shapes import halves, spikes
+from fastem.families.gaussian.splits import halves
 from fastem.families.gaussian.starts import seeded
 from fastem.families.gaussian.structures import STRUCTURES, Structure
 from fastem.families.gaussian.values import GaussianMoments, GaussianParams, matrices
@@ -60,17 +59,19 @@ class Gaussian(Group):
     covariance_type: str = "full"
     reg_covar: float = internal(0.0)
     variance_floor: Array | None = internal()
-    prior: Mapping[str, Any] | None = internal()
+    prior: Mapping[str, Any] | str | None = internal()
     missing: bool = internal(False)
     columns: Columns = internal()  # set by `calibrated`; only fitting needs it
+    resolution: Array = internal()  # None if the model was made by hand, or saved without it
 
     Params: ClassVar[Any] = GaussianParams
     role: ClassVar = "numbers"
-    learnt: ClassVar = ("columns", "missing")
+    learnt: ClassVar = ("columns", "missing", "resolution")
     continuous: ClassVar = True
     parameters: ClassVar = ("means", "covariances")
+    support: ClassVar = ("resolution",)
     fixable: ClassVar = {"means": "means", "covariances": "precisions"}
-    merge_surveys: ClassVar[Any] = np.minimum
+    merge_surveys: ClassVar[Any] = Survey.merge
 
     @property
     def d(self) -> int:
@@ -108,13 +109,19 @@ class Gaussian(Group):
         return self._shapes(k).initial(values, spelling)
 
     def published(self, params: GaussianParams) -> dict[str, Any]:
-        return self._shapes(params.means.shape[1]).published(params)
+        return self._shapes(params.means.shape[1]).published(params) | {
+            "resolution": self.resolution.copy()
+        }
 
     def restored(self, values: Mapping[str, Any], spelling: str, k: int) -> tuple[Self, Any]:
-        return self, self._shapes(k).restored(values, spelling)
+        resolution: Any = values.get("resolution")
+        if resolution is not None:
+            name = spelling.format("resolution")
+            resolution = check.bounded(name, resolution, (self.d,), 10 * LARGEST)
+        return replace(self, resolution=resolution), self._shapes(k).restored(values, spelling)
 
     def absent(self, values: Mapping[str, Any]) -> list[str]:
-        absent = super().absent(values)
+        absent = super().absent({"resolution": None, **values})
         return [] if absent == ["covariances"] and "precisions_cholesky" in values else absent
 
     @property
@@ -127,21 +134,25 @@ class Gaussian(Group):
     ) -> tuple[Any, None]:
         return chunk.numbers, None
 
-    def survey(self, part: Array, n_threads: int) -> Array:
-        return extremes(part, n_threads)
+    def survey(self, total: Any, part: Array, weights: Array | None, n_threads: int) -> Survey:
+        return (total or Survey.blank(self.d)).add(part, weights, n_threads)
 
-    def calibrated(self, survey: Array, n_rows: int, sample: Array, weights: Array) -> Self:
+    def calibrated(self, survey: Survey, n_rows: int, sample: Array, weights: Array) -> Self:
+        for j in (survey.facts[:, LOW] > survey.facts[:, HIGH]).nonzero()[0]:
+            raise ValueError(f"Column {self.names[j]} has no observed value. Leave it out.")
         columns = describe(survey, n_rows, sample, weights, self.names, self.learns_more)
-        return replace(self, columns=columns, missing=bool(survey[3].any()))
+        return self._knowing(columns, survey)
 
-    def adapted(self, survey: Array, part: Array, batch: Batch) -> Self:
-        columns = self.columns
-        if columns is None or not columns.cover(survey):
-            columns = extended(
-                columns, survey, part, batch.row_weights(), self.names, self.learns_more
-            )
+    def adapted(self, survey: Survey, part: Array, batch: Batch) -> Self:
         check_range(survey)
-        return replace(self, columns=columns, missing=bool(survey[3].any()))
+        if (old := self.columns) and old.cover(survey):
+            return self._knowing(old, survey)
+        new = describe(survey, len(part), part, batch.row_weights(), self.names, self.learns_more)
+        return self._knowing(extended(old, new, survey, part) if old else new, survey)
+
+    def _knowing(self, columns: Columns, survey: Survey) -> Self:
+        missing = bool(survey.facts[:, MISSING].any())
+        return replace(self, columns=columns, resolution=columns.resolution, missing=missing)
 
     def rearranger(self, index: int, sample: Batch, n_rows: int) -> Any:
         return partial(sort_by_pattern, index) if self.missing else None
@@ -166,10 +177,24 @@ class Gaussian(Group):
                 "maximum: it grows without limit as the variance shrinks."
             )
 
-    def cautions(self) -> Iterator[str]:
+    def cautions(self, params: GaussianParams, sizes: Array) -> Iterator[str]:
         if not self.columns.varying.all():
-            names = ", ".join(np.array(self.names)[~self.columns.varying][:20])
+            names = flagged(self.names, ~self.columns.varying)
             yield f"Column {names} is constant, so its variance is held at a floor. Leave it out."
+        (flags,), (few,) = self._widened(params, sizes)[1], self.collapsed(params, sizes)
+        if (tied := flags.any(axis=1) & ~few).any():
+            yield (
+                f"Degenerate component {flagged(range(len(tied)), tied)}: it is narrower than the "
+                f"data can show in column {flagged(self.names, flags[tied].any(axis=0))}, where "
+                "its rows share a value or lie in a plane. Unless that is a true point mass, model "
+                "such a column as categorical, with Mixture(gaussian=..., categorical=...), or "
+                "leave it out if the others determine it."
+            )
+        if (few := few | (params.floored[0] & ~tied)).any():
+            yield (
+                f"Degenerate component {flagged(range(len(few)), few)}: it has collapsed onto a "
+                "handful of rows. Unless they are outliers, use fewer components or a prior."
+            )
 
     def n_observed(self, part: Array) -> Array:
         return self.d - np.isnan(part).sum(axis=1)
@@ -245,8 +270,6 @@ class Gaussian(Group):
             floors = np.full(
                 self.d, max(floors[varying].min(), (self.columns.largest / LARGEST) ** 2)
             )
-        else:
-            floors = np.where(varying, floors, CONSTANT_VARIANCE)
         if self.variance_floor is not None:
             given = np.max(self.variance_floor) if self.structure.spherical else self.variance_floor
             floors = np.where(given > 0, given, floors)
@@ -298,7 +321,7 @@ class Gaussian(Group):
         self, places: Vectors, stats: Any, trial: Any, best: Any, live: Array, n_threads: int
     ) -> Extrapolation:
         """The mean, and then the covariance."""
-        vectors, at, shares, allowed = places
+        vectors, at, _, shares, _, allowed = places
         factors, spherical = matrices(trial.factors), self.structure.spherical
         own = vectors[:, POSITION, :, at : at + self.n_coordinates]
         covariance = own[..., self.d :].reshape(*shares.shape, *trial.factors.shape[2:])
@@ -317,29 +340,52 @@ class Gaussian(Group):
 
     def around(self, rows: Array, shape: tuple[int, int]) -> GaussianMoments:
         means = np.where(np.isnan(rows), self.columns.means, rows).reshape(*shape, self.d)
-        variances = np.where(self.columns.varying, self.columns.scales**2, 0.0)
-        spread = variances if self.structure.diagonal else np.diag(variances)
-        return GaussianMoments.at(means, np.broadcast_to(spread, shape + spread.shape))
+        return self.centred_on(means, self.columns.scales)
+
+    def centred_on(self, means: Array, deviations: Array) -> GaussianMoments:
+        spread = np.broadcast_to(np.where(self.columns.varying, deviations**2, 0.0), means.shape)
+        full = not self.structure.diagonal
+        return GaussianMoments.at(means, spread[..., None] * np.eye(self.d) if full else spread)
 
     def seeded(
-        self, sample: Batch, rows: Rows, seeds: Array, kinds: Array, rng: np.random.Generator
+        self, sample: Batch, seeds: Array, kind: str, rng: np.random.Generator, n_threads: int
     ) -> tuple[Array, GaussianMoments]:
-        return seeded(self, sample, rows, seeds, kinds, rng)
+        return seeded(self, sample, seeds, kind, rng, n_threads)
 
     def narrowed(
         self, stats: GaussianMoments, parent: GaussianMoments, factor: Array
     ) -> GaussianMoments:
-        spread = 1.0 if self.structure.common else leading(factor, parent.covariance) ** 2
+        spread = leading(factor, parent.covariance) ** (0 if self.structure.common else 2)
         return stats._replace(covariance=parent.covariance * spread)
 
     def split(self, stats: GaussianMoments, rng: np.random.Generator) -> tuple[Any, Any]:
-        return halves(stats, self.columns.scales, 0.0 if self.structure.common else 0.25, rng)
+        return halves(stats, self.floors, self.structure.common, rng)
 
     def floored(self, params: GaussianParams) -> Array:
         return params.floored
 
-    def collapsed(self, params: GaussianParams, sizes: Array) -> Array | bool:
-        return not self.structure.common and spikes(params, sizes)
+    def collapsed(self, params: GaussianParams, sizes: Array) -> Array:
+        if self.structure.common or "covariances" in self.fixed:
+            return np.zeros(sizes.shape, bool)
+        return spikes.collapsed(params, sizes)
+
+    def without_spikes(self, params: GaussianParams, sizes: Array) -> tuple[Any, Array]:
+        params, flags = self._widened(params, sizes)
+        return params, np.asarray(flags.any(axis=2))
+
+    def _widened(self, params: GaussianParams, sizes: Array) -> tuple[GaussianParams, Array]:
+        if self.resolution is None or "covariances" in self.fixed:
+            return params, np.zeros(params.means.shape, bool)
+        return spikes.widened(params, sizes, self._too_small, self.collapsed(params, sizes))
+
+    @cached_property
+    def _too_small(self) -> Array:
+        """For each column, the greatest variance that makes a spike."""
+        least = self.resolution**2 / 12 + self.reg_covar
+        if self.variance_floor is not None:
+            given = np.max(self.variance_floor) if self.structure.spherical else self.variance_floor
+            least = np.maximum(least, given)
+        return np.where(self.resolution > 0, least * (1 + 1e-9), 0.0)  # so that a floor counts
 
     def moments(self, params: GaussianParams) -> tuple[Array, Array]:
         means, _, covariances = self.expected(params)

@@ -10,16 +10,20 @@ from fastem.families.gaussian.values import square
 LEAST_EIGENVALUE = 1e-10
 """Of a component's correlation matrix. Much lower, and rounding would swamp the likelihood."""
 
-CONSTANT_VARIANCE = 1e-6
-"""Initial to a column that never varies, and so has no scale of its own."""
+_CONSTANT_VARIANCE = 1e-6  # for a column that never varies, and so has no scale of its own
 
 SMALLEST_SPREAD = 1 / LARGEST
 """Past these, sums of squares leave the range of float64."""
 
 
-def automatic_floors(gaps: Array, variances: Array, spans: Array) -> Array:
-    """Values rounded to steps of `gap` cannot show a variance under gap**2 / 12."""
-    floors = np.minimum(gaps**2 / 12, variances / 1000)
+def constant_floors(spans: Array) -> Array:
+    """So far above any rounding noise that it cannot tell components apart."""
+    return np.maximum(_CONSTANT_VARIANCE, (1e4 * spans) ** 2)
+
+
+def automatic_floors(resolution: Array, variances: Array, spans: Array) -> Array:
+    """Values rounded to steps of h cannot show a variance under h**2 / 12."""
+    floors = np.minimum(resolution**2 / 12, variances / 1000)
     return np.maximum(floors, np.maximum(spans / LARGEST, SMALLEST_SPREAD * 1e-10) ** 2)
 
 

@@ -1,4 +1,4 @@
-"""The conjugate prior of Fraley and Raftery (2007), which mclust uses.
+"""Conjugate priors: our own, and that of Fraley and Raftery (2007), which mclust uses.
 
 A covariance is inverse Wishart, or inverse gamma where it is diagonal, and a mean is normal with
 that covariance over `shrinkage`. To the M step it is just more scatter and more rows.
@@ -16,6 +16,10 @@ from fastem.families.gaussian.structures import Structure
 from fastem.families.gaussian.values import GaussianParams, log_determinants, mismatch, square
 
 KEYS = ("mean", "shrinkage", "dof", "scale")
+_SHRINKAGE = 0.01  # rows at the data's mean
+_ROWS = 2.0
+"""Of a typical shape, that the default adds to each component. mclust's adds over d rows that are
+much too narrow, so with many columns a component gains more by being empty than by fitting any."""
 
 
 class Prior(NamedTuple):
@@ -44,11 +48,15 @@ class Prior(NamedTuple):
 
 
 def make_prior(
-    given: Mapping[str, Any], structure: Structure, k: int, mean: Array, covariance: Array
+    given: Mapping[str, Any] | str, structure: Structure, k: int, mean: Array, covariance: Array
 ) -> Prior:
     """Fill in what is not `given` from the data's mean and covariance."""
-    d = len(mean)
-    dof, scale = given.get("dof", d + 2), covariance / k ** (2 / d)
+    d, share = len(mean), 1 / k if structure.common else 1
+    scale = covariance / k ** (2 / d)  # so that k components would fill the data's volume
+    if isinstance(given, str):
+        scale = scale.diagonal() if structure.diagonal and scale.ndim == 2 else scale
+        return Prior(mean, _SHRINKAGE, scale * _ROWS * share, _ROWS * share)
+    dof = given.get("dof", d + 2)
     if structure.diagonal:
         scale = (scale.diagonal() if scale.ndim == 2 else scale).mean()
     scale = np.asarray(given.get("scale", scale), np.float64)
@@ -58,16 +66,17 @@ def make_prior(
         scatter, rows = variances / copies, (dof + 2) / copies
     else:
         scatter, rows = scale if scale.ndim == 2 else np.diag(variances), dof + d + 1
-    share = 1 / k if structure.common else 1
     mean = np.broadcast_to(np.asarray(given.get("mean", mean), np.float64), d)
-    return Prior(mean, given.get("shrinkage", 0.01), scatter * share, 1 + rows * share)
+    return Prior(mean, given.get("shrinkage", _SHRINKAGE), scatter * share, 1 + rows * share)
 
 
-def checked_prior(prior: Any, d: int) -> Mapping[str, Any] | None:
-    if prior is None or (isinstance(prior, str) and prior == "default"):
-        return None if prior is None else {}
+def checked_prior(prior: Any, d: int) -> Mapping[str, Any] | str | None:
+    """A dict is mclust's, but for what it sets."""
+    if prior is None or (isinstance(prior, str) and prior in ("default", "mclust")):
+        return {} if prior == "mclust" else prior
     if not isinstance(prior, Mapping) or set(prior) - set(KEYS):
-        raise check.refuse("prior", f'None, "default", or a dict with keys among {KEYS}', prior)
+        allowed = f'None, "default", "mclust", or a dict with keys among {KEYS}'
+        raise check.refuse("prior", allowed, prior)
     shapes: dict[str, Any] = {"mean": [(d,), ()], "scale": [(d, d), (d,), ()]}
     checked = {
         key: check.array(f'prior["{key}"]', value, *shapes[key])

@@ -1,59 +1,79 @@
-"""Starts that use the distances between rows: k-means++ and k-means, in standardised units."""
+"""Starts that use the distances between rows.
+
+No one set of units shows every kind of cluster. In standard units, many columns of noise hide the
+few that matter, and a column of two values is the best split of all. The data's own units fail when
+one column is far larger than the rest. So starts take turns, and the likelihood decides.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
 
-from fastem._engine.expectation import Engine
-from fastem._engine.model import Model, Stats
-from fastem._engine.rows import Rows
-from fastem._engine.trial import Trial
-from fastem._kernels.gaussian.seeding import spread_seeds
+from fastem._engine.group import LARGEST
+from fastem._kernels.gaussian.seeding import Cloud
 from fastem._sources.batch import Batch
 from fastem._types import Array
+from fastem.families.gaussian.columns import Columns
 from fastem.families.gaussian.values import GaussianMoments
 
-_LLOYD_STEPS = 8
+_STANDARD, _OWN, _CLUSTER = range(3)
+_FIRST = ("kmeans", _STANDARD), ("kmeans", _OWN), ("kmeans", _CLUSTER), ("k-means++", _OWN)
+_LATER = (
+    *(("random", _STANDARD), ("random_from_data", _STANDARD), ("random", _CLUSTER)),
+    *(("random_from_data", _OWN), ("random", _STANDARD), ("k-means++", _STANDARD)),
+)
+"""k-means is right most often, but always in the same way. The hardest known optima draw a fifth
+of the random starts, and none of its."""
+
+_LLOYD_STEPS = 20  # with 8, wide rows ended 0.6 lower for each row
+_FEWEST_ROWS = 12  # a cluster of no more is outliers, on which a component would collapse
+_DISCRETE = 4.0  # how many times less a column of few values counts, in the units of clusters
+_ALIKE, _SHARPEST = 2.0, 1000  # the least contrast among those units that is of use, and the most
+
+
+def _units(columns: Columns) -> Array:
+    """(3, d): the length that counts as 1 in each column. The units of clusters favour a column
+    with several peaks, whatever its scale. If no column stands out, they would add nothing."""
+    scales, varying = columns.scales, columns.varying
+    own = np.where(varying, scales.max(where=varying, initial=0), scales)
+    widths = np.where(columns.widths > 0, columns.widths, _DISCRETE * scales)
+    widths = np.where(varying, np.maximum(widths, scales / _SHARPEST), scales)
+    contrasts = widths / scales
+    return np.array([scales, own, own if contrasts.max() < _ALIKE * contrasts.min() else widths])
+
+
+def _too_few(group: Any, usual: float) -> float:
+    """The most rows in a k-means cluster that could not hold a component, if that is well under
+    the `usual` number."""
+    own_matrix = not (group.structure.diagonal or group.structure.common)
+    return float(max(min(_FEWEST_ROWS, usual / 8), own_matrix * min(group.d, usual / 2)))
 
 
 def seeded(
-    group: Any, sample: Batch, rows: Rows, seeds: Array, kinds: Array, rng: np.random.Generator
+    group: Any, sample: Batch, seeds: Array, kind: str, rng: np.random.Generator, n_threads: int
 ) -> tuple[Array, GaussianMoments]:
-    (numbers,), weights, k = sample.parts, sample.row_weights(), seeds.shape[1]
+    (numbers,), (n, k), columns = sample.parts, seeds.shape, group.columns
     if group.missing:
-        numbers = np.where(np.isnan(numbers), group.columns.means, numbers)
-    spread = (kinds == "kmeans") | (kinds == "k-means++")
-    if k > 1 and spread.any():
-        chosen, draws = seeds[spread].copy(), rng.random((spread.sum(), k, 2 + int(math.log(k))))
-        shares = weights / weights.max()
-        spread_seeds(numbers, group.columns.scales, shares, chosen, draws, rows.n_threads)
-        seeds[spread] = chosen
-    broad = group.around(numbers[seeds.ravel()], seeds.shape)
-    means, scattered = broad.centre, kinds == "random"  # each coordinate from a row of its own
-    picks = rng.integers(sample.size, size=means[scattered].shape)
-    means[scattered] = numbers[picks, np.arange(group.d)]
-    if k > 1 and (moved := kinds == "kmeans").any():
-        means[moved] = _lloyd(group, rows.holding(sample._replace(labels=None)), means[moved])
-    return seeds, broad
-
-
-def _lloyd(group: Any, rows: Rows, means: Array) -> Array:
-    """k-means is hard EM with the weights and covariances held."""
-    group = replace(group, covariance_type="diag", prior=None)
-    model, engine = Model((group,), means.shape[1]), Engine(rows)
-    broad = Stats(
-        np.ones(means.shape[:2]), (group.around(means.reshape(-1, group.d), means.shape[:2]),)
+        numbers = np.where(np.isnan(numbers), columns.means, numbers)
+    kinds, choices = zip(*islice(chain(_FIRST, cycle(_LATER)), n))
+    kind_of, units = np.array(kinds if kind == "auto" else [kind] * n), _units(columns)[[*choices]]
+    cloud = Cloud(numbers, columns.scales, sample.row_weights(), n_threads)
+    moving, metrics = kind_of == "kmeans", columns.scales / units
+    if k > 1 and (spread := moving | (kind_of == "k-means++")).any():
+        draws = rng.random((spread.sum(), k, 2 + int(math.log(k))))
+        seeds[spread] = cloud.spread(seeds[spread], metrics[spread], draws)
+    means = numbers[seeds].astype(np.float64)
+    if (scattered := kind_of == "random").any():  # each coordinate from a row of its own
+        picks = rng.integers(sample.size, size=means[scattered].shape)
+        means[scattered] = numbers[picks, np.arange(group.d)]
+    spares = rng.integers(sample.size, size=(_LLOYD_STEPS, k))
+    means, distances = cloud.settle(
+        means, metrics, moving, _too_few(group, sample.size / k), spares
     )
-    trial = Trial.of(model, model.maximise(broad), hard=True)
-    means, settled = trial.params.parts[0].means, group.columns.scales / 50
-    for _ in range(_LLOYD_STEPS):
-        (evaluation,) = engine.evaluate([trial])
-        moves = evaluation.stats.parts[0].mean - means
-        means += moves
-        if (np.abs(moves) <= settled).all():
-            break
-    return means
+    # Equal spheres, as wide as the rows lie from them, so that the first E step shares them out.
+    deviations = units * (distances[:, None] / math.sqrt(group.d))
+    return seeds, group.centred_on(means, np.minimum(deviations, LARGEST)[:, None])

@@ -50,9 +50,10 @@ class CountFamily(TableFamily):
         refuse(chunk, source, columns, too_large, f"Counts go up to 2**{self.largest_power}.")
         return chunk.counts
 
-    def survey(self, part: Ragged, n_threads: int) -> Array:
+    def survey(self, total: Any, part: Ragged, weights: Array | None, n_threads: int) -> Array:
         """How many entries each cell has."""
-        return np.bincount(part.cells[part.offsets[0] : part.offsets[-1]], minlength=part.n_cells)
+        own = np.bincount(part.cells[part.offsets[0] : part.offsets[-1]], minlength=part.n_cells)
+        return own if total is None else total + own
 
     def _unobserved(self, survey: Array, n_rows: int) -> Array:
         """Flags for the columns that are missing in every row."""

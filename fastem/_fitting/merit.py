@@ -1,0 +1,43 @@
+"""How fits of one model are compared: by their objective, with no credit for spikes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastem._engine.expectation import evaluate
+from fastem._engine.model import Model, Params
+from fastem._engine.rows import Rows
+from fastem._fitting import tuning
+from fastem._trees import take
+from fastem._types import Array
+
+LOST = -1e300
+"""The merit of a model under which some row is impossible."""
+
+_UNBOUNDED = 1e6  # for each row: more than any component could gain
+
+
+def merits(model: Model, params: Params, objective: Array, rows: Rows, hard: bool = False) -> Array:
+    """For each row. A collapsed component must also earn what BIC charges for its parameters; in a
+    user's family, whose spikes cannot be widened, nothing is enough."""
+    count = rows.least_count
+    (wide, spikes), collapsed = model.without_spikes(params, count), model.collapsed(params, count)
+    if (spiked := spikes.any(axis=1) & np.isfinite(objective)).any():
+        objective = objective.copy()
+        evaluation = evaluate(rows, model, take(wide, spiked), statistics=False, hard=hard)
+        share = (params.weights * (spikes & ~collapsed)).sum(axis=1)[spiked]
+        point_mass = objective[spiked] - evaluation.objective > tuning.POINT_MASS * share
+        credit = np.minimum(tuning.POINT_MASS_CREDIT * share, tuning.MOST_CREDIT)
+        objective[spiked] = evaluation.objective + point_mass * credit
+    price = model.n_parameters / model.n_components * math.log(count + 1) / (2 * count)
+    price = _UNBOUNDED if any(group.audited for group in model.groups) else price
+    return np.fmax(objective, LOST) - price * collapsed.sum(axis=1)
+
+
+def faulty(model: Model, params: Params, rows: Rows) -> Array:
+    """The components that are spikes, collapsed or empty."""
+    count = rows.least_count
+    empty = params.weights * count < 0.5
+    return model.without_spikes(params, count)[1] | model.collapsed(params, count) | empty

@@ -1,0 +1,100 @@
+"""The constants of the search, with what each one is for.
+
+They were chosen on the quality suite, the known optima and the race's default fits. "Misses" are
+those of the 100 known optima, as a mean over seeds.
+"""
+
+# The budget, in passes over the rows and in arithmetic operations
+
+PASSES = 30
+"""As many as a large fit then needs to converge, so that searching at most doubles its time."""
+LEAST_OPERATIONS, MOST_OPERATIONS = 2e9, 6e10
+"""About 0.05 s, which nobody notices, and a few seconds, by when a sample has told all it can."""
+SHARED_BUDGETS = 1.5, 3.0
+"""How many large budgets the candidates of a selection share, and how many small ones a few do."""
+OVERRUN = 6
+"""Times the budget, for as long as moves gain more than luck could. A grid needs all of it."""
+START_SHARE, MOVE_SHARE, SEARCH_SHARE = 0.3, 0.06, 0.7
+"""Of the budget: for the starts, for one round of moves, and for all but the larger samples."""
+ENTRANT_STEPS = 20
+"""What a start or a move costs in a race, on average."""
+STACK_CELLS = 3 << 20
+"""Statistics in all the entrants of a race. Each holds some 30 copies, so this is 750 MB."""
+
+# Samples
+
+FIRST_ROWS, ROWS_PER_PARAMETER, ROWS_PER_COMPONENT = 4096, 3, 32
+"""The first sample has the most of these. On 2,048 rows, GvHD's best optimum ranks second."""
+PLAIN_ROWS, PLAIN_ROWS_PER_COMPONENT = 8192, 96
+"""For starts that no search follows, and that must tell small clusters from outliers at once."""
+GROWTH = 4
+"""From one sample to the next, which halves the noise."""
+SAMPLE_TOL, LEAST_TOL = 0.05, 3e-5
+"""A climb on a sample stops at this share of the sample's noise, or at this gain for each row."""
+LABELLED_SHARE = 0.25
+"""Of a sample, that labelled rows make up however few they are."""
+SPARSE = 0.5
+"""Parameters for each row, above which counts are smoothed even where the sample is all the rows.
+Word counts then gain 0.1 for each row. Below it, smoothing only confuses optima that nearly tie."""
+
+# Starts
+
+LEAST_STARTS, FIRST_STARTS, MOST_STARTS = 3, 6, 42
+"""One for each kind of unit; enough to tell an easy problem; and enough to find an optimum that
+draws one random start in eight, as the best for the diabetes data does."""
+ANNEALING_ROWS, COOLING, LEAST_ANNEALING_ROWS = 10, 0.6, 4
+"""A start's first steps give each component rows of the usual spread: this many for each parameter
+per row, and ever fewer. On 3,000 x 100 that gains 1.2 for each row."""
+
+# Races
+
+POINT_MASS, POINT_MASS_CREDIT, MOST_CREDIT = 10.0, 0.5, 0.01
+"""A spike that gains this much for each of its rows is no artefact of rounding. It keeps a little
+of that, up to a total for each row of the data, so that it wins a tie with a useless component."""
+LEG, LONG_LEG, CULL = 6, 40, 4
+"""Steps before all but one in `CULL` drop out, and steps for the last. Legs of 4, or keeping one in
+6, nearly double the misses."""
+POOL = 3
+"""Distinct optima that go on to a larger sample, which may rank them otherwise."""
+TIE, NEAR = 0.05, 0.5
+"""Differences in the sample's whole log-likelihood: within which two fits are the same, and within
+which one that has not converged is taken to be on its way to the other."""
+
+# When the starts are enough. Each test saves over half the time of a small fit.
+
+FEW_COMPONENTS = 3
+"""With more, starts that agree may all have left out the same cluster."""
+AGREED, CRISP = 3, 0.01
+"""So many of the first starts agree, and the rows' likeliest components are this sure, as the mean
+of minus the log posterior. At 0.03 there are three times the misses."""
+WIDE_BASIN = 0.2
+"""Or else this share of all the starts agree, and no rival comes within luck's reach."""
+
+# Moves
+
+LEAST_MOVES, MOST_MOVES = 2, 36
+"""In one round. With 18 there are nearly twice the misses."""
+IDLE_ROUNDS = 2
+"""In a row, that gain no more than luck could. Starts that agree count as one."""
+GUIDED_FROM, PROBE_STEPS = 4, 5
+"""Components from which random moves seldom hit the mark, and steps that show what a split gains."""
+BOLDNESS, BLUR = (1, 0.5, 2, 0.25), 0.4
+"""Guided neighbours make these multiples of the moves that promise a gain. All but the first blur
+the log of each component's rank by so much."""
+BIRTHS, BIRTH_WIDTHS = 0.5, (0.1, 0.6)
+"""The share of random moves that start a small component instead of splitting one, and its
+width beside its parent's. Without births, the galaxies' optimum is mostly missed."""
+REPAIRS = 2
+"""Tries at replacing components that collapse on all the rows. A true outlier only comes back."""
+
+# Rare clusters
+
+RARE_ROWS = 1024
+"""Drawn from all the rows, to go beside a sample."""
+TAIL, SURPRISE = 0.005, 3.0
+"""A cluster with over this share of the rows shows in any sample. Rows that score so many times as
+far below the median as that tail does are no part of it."""
+RARE_SHARE = 0.2
+"""Of the average weight, under which a component may be stretched over several rare clusters."""
+CLEARANCE = 3.0
+"""How many times luck's reach the rare rows' gain must be, on a sample that can show it."""
