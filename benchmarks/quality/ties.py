@@ -14,7 +14,7 @@ def _ratings(rng, n, items, top):
     return opinions.round().clip(1, top), groups
 
 
-@problem({"n": 200, "items": 4}, {"n": 5000, "items": 10, "top": 7}, {"n": 1000, "top": 4})
+@problem({"n": 200, "items": 4}, {"n": 5000, "items": 10, "top": 7}, {"items": 8, "top": 4})
 def likert(library, rng, n=600, items=5, top=5):
     return finds(library, rng, *_ratings(rng, n, items, top))
 

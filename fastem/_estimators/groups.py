@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -83,6 +84,12 @@ def listed_entries(families: Any) -> list[Entry]:
             raise check.refuse(f'The family of "{name}"', allowed, family)
         if not (columns := column_list(f'The columns of "{name}"', columns)):
             raise ValueError(f'"{name}" has no columns. Name at least one.')
+        for field in dataclasses.fields(family) if isinstance(family, Group) else ():
+            if not field.repr and repr(getattr(family, field.name)) != repr(field.default):
+                raise TypeError(
+                    f'The family of "{name}" takes no {field.name}. If that is an argument of '
+                    "Mixture, pass it there."
+                )
         group: Any = family if isinstance(family, Group) else Custom(family)
         entries.append(Entry(name, group, columns, short=False))
     return entries

@@ -144,9 +144,7 @@ def select(
     (features, *_), (job, *_), candidates = zip(
         *(e._order(source, sample_weight, None, False) for e in estimators)
     )
-    kinds = (repr(arguments | {"n_components": 0}) for arguments in grid)
-    rivals = [candidate._replace(kind=kind) for candidate, kind in zip(candidates, kinds)]
-    checkpoint = estimators[rivals.index(recipe.leader(rivals))]._checkpoint(
+    checkpoint = estimators[candidates.index(recipe.leader(candidates))]._checkpoint(
         features, job.seed, None, grid
     )
     job = job._replace(needs_size="Choosing a model", criterion=criterion, checkpoint=checkpoint)
@@ -154,7 +152,7 @@ def select(
         within_range(),
         watching(estimator.verbose, estimator.verbose_interval, job.meter) as watch,
     ):
-        outcomes, prepared = recipe.fit(job._replace(watch=watch), rivals)
+        outcomes, prepared = recipe.fit(job._replace(watch=watch), candidates)
         fits = {i: fit for i, fit in enumerate(outcomes) if isinstance(fit, Fit)}
         failures = [
             _failure(a, error) for a, error in zip(grid, outcomes) if isinstance(error, ValueError)

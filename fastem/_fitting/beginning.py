@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -12,14 +12,12 @@ import numpy as np
 from fastem._engine.group import Coarsening
 from fastem._engine.model import Model, Params
 from fastem._fitting import tuning
-from fastem._fitting.moves import Neighbourhood
 from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rarities import with_rare_clusters
 from fastem._fitting.search import Search
 from fastem._fitting.starts import Sample, draw_starts
 from fastem._sources.batch import Batch
-from fastem._trees import take
 from fastem._types import Array
 
 
@@ -76,11 +74,10 @@ class Entrant(NamedTuple):
     model: Model
     settings: Settings
     initial: Initial
-    kind: Hashable  # the same for models that differ only in their number of components
 
 
 def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) -> Params:
-    model, settings, initial, _ = entrant
+    model, settings, initial = entrant
     if complete := initial.complete(model):
         return complete
     size = max(tuning.PLAIN_ROWS, tuning.PLAIN_ROWS_PER_COMPONENT * model.n_components)
@@ -97,37 +94,18 @@ def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) ->
     return initial.over(draw_starts(sample, settings.init_params, settings.n_init or 1, rng))
 
 
-def _borrowed(search: Search, smaller: Params | None, rng: np.random.Generator) -> list[Params]:
-    if smaller is None:
-        return []
-    sample = search.sample
-    fewer = sample._replace(model=replace(sample.model, n_components=smaller.weights.shape[1]))
-    return [sample.model.maximise(Neighbourhood(fewer, smaller, rng).grown(tuning.FIRST_STARTS))]
-
-
 def _searched(entrants: Sequence[Entrant], data: Prepared, rng: np.random.Generator) -> list[Fits]:
-    """Search in order of size, so that each model can borrow from a smaller one of its kind."""
-    explored: dict[int, tuple[Search, Fits]] = {}
-    found: dict[tuple[Hashable, int], Params] = {}
-    for i in np.argsort([entrant.model.n_components for entrant in entrants], kind="stable"):
-        model, settings, _, kind = entrants[i]
-        search, k = Search(model, data, rng, len(entrants)), model.n_components
-        pool = search.explore(
-            settings.init_params, _borrowed(search, found.get((kind, k - 1)), rng)
-        )
-        explored[i], found[kind, k] = (search, pool), take(pool.params, slice(1))
-    best = {search: search.refine(pool) for _, (search, pool) in sorted(explored.items())}
-    sampled = {
-        s: fit
-        for s, fit in best.items()
-        if s.model.n_components > 1 and s.explored < data.rows.size
-    }
+    best = {}
+    for model, settings, _ in entrants:
+        search = Search(model, data, rng, len(entrants))
+        best[search] = search.refine(search.explore(settings.init_params))
+    sampled = {search: fit for search, fit in best.items() if search.explored < data.rows.size}
     return list((best | dict(with_rare_clusters(sampled, data, rng))).values())
 
 
 def _coarsening(model: Model) -> Coarsening | None:
     first, *others = model.groups
-    return None if others or model.n_components == 1 else first.coarser(model.n_components)
+    return None if others else first.coarser(model.n_components)
 
 
 def _coarse_start(
@@ -143,12 +121,10 @@ def _coarse_start(
     return best.params._replace(parts=tuple(map(coarse.params, best.params.parts)))
 
 
-def _searches(entrant: Entrant, data: Prepared, alone: bool) -> bool:
-    model, settings, initial, _ = entrant
+def _searches(entrant: Entrant, data: Prepared) -> bool:
+    model, settings, initial = entrant
     known = data.weighing.n_labelled == data.weighing.n_rows
-    if initial.any or known or (alone and model.n_components == 1):  # with nothing to lend, either
-        return False
-    return settings.searches
+    return settings.searches and model.n_components > 1 and not (initial.any or known)
 
 
 def find_starts(
@@ -158,7 +134,7 @@ def find_starts(
 
     The search goes first, so that asking for plain starts as well cannot change what it finds.
     """
-    searching = [i for i, e in enumerate(entrants) if _searches(e, data, len(entrants) == 1)]
+    searching = [i for i, e in enumerate(entrants) if _searches(e, data)]
     found: dict[int, Params | Fits] = {}
     for i in searching:
         if coarse := _coarsening(entrants[i].model):

@@ -111,8 +111,8 @@ class Neighbourhood:
     def _placed(self, known: Stats, chosen: Array, free: Array, births: Array) -> Stats:
         """Models of `chosen` components among the `known`, with the `free` one in each replaced by
         a new one or by half of another."""
-        (n, k), each, first = chosen.shape, np.arange(len(chosen)), known.counts.shape[1]
-        odds = np.tile(np.resize(self._posterior.sum(axis=0), k), (n, 1))  # rows, however light
+        n, each, first = len(chosen), np.arange(len(chosen)), known.counts.shape[1]
+        odds = np.tile(self._posterior.sum(axis=0), (n, 1))  # rows, however light
         odds[each, free] = -1
         parents = self._draw(odds)
         halves = self._halves(_assembled(known, chosen[each, parents][None]))
@@ -128,7 +128,7 @@ class Neighbourhood:
         found = []
         if n_guided:
             halves, gains = self._splits()
-            chosen = [self._exchanged(partners, losses, gains, i) for i in range(n_guided)]
+            chosen = [self._exchanged(partners, losses, gains, i > 0) for i in range(n_guided)]
             found.append(_assembled(_side_by_side(known, halves), np.array(chosen)))
         if n_random:
             free = self._draw(np.tile(1 / (1.5 + losses.argsort().argsort()), (n_random, 1)))
@@ -139,19 +139,15 @@ class Neighbourhood:
             )
         return self._model.maximise(join(found), None, self._sample.rows.n_threads)
 
-    def _exchanged(self, partners: Array, losses: Array, gains: Array, variant: int) -> Array:
-        """Places among the components, the mergers and the halves, after many moves at once.
-
-        The first variant makes all the moves that promise a gain. The others make fewer or more,
-        and stray from the order of promise.
-        """
-        k, boldness = self._k, tuning.BOLDNESS[variant % len(tuning.BOLDNESS)]
-        blur = self._rng.normal(0, tuning.BLUR * (variant > 0), (2, k))
+    def _exchanged(self, partners: Array, losses: Array, gains: Array, blurred: bool) -> Array:
+        """Places among the components, the mergers and the halves, after all the moves that promise
+        a gain. If `blurred`, they stray from the order of promise."""
+        k, blur = self._k, self._rng.normal(0, tuning.BLUR * blurred, (2, self._k))
         parents, spares = (np.log1p(np.argsort([-gains, losses]).argsort()) + blur).argsort()
         moves = list(_disjoint(parents.tolist(), spares.tolist(), partners.tolist()))
         n_promising = sum(gains[parent] > losses[free] for parent, free in moves)
         chosen = np.arange(k)
-        for parent, free in moves[: max(round(n_promising * boldness), 1)]:
+        for parent, free in moves[: max(n_promising, 1)]:
             chosen[[partners[free], parent, free]] = k + free, 2 * k + parent, 3 * k + parent
         return chosen
 
@@ -171,8 +167,3 @@ class Neighbourhood:
         chosen[:, components] = 2 * k + parents
         known = _side_by_side(self._stats, self._halves(self._stats))
         return self._model.maximise(_assembled(known, chosen))
-
-    def grown(self, n: int) -> Stats:
-        """Statistics of neighbours with one more component."""
-        chosen, births = np.arange(self._k + 1) % self._k, self._rng.random(n) < tuning.BIRTHS
-        return self._placed(self._stats, np.tile(chosen, (n, 1)), np.full(n, self._k), births)

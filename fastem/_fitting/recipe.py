@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -41,7 +41,6 @@ class Candidate(NamedTuple):
     settings: Settings
     initial: Callable[[Model, Prepared], Initial]  # which can be checked once levels are known
     has_initial: bool
-    kind: Hashable = None
 
 
 class Job(NamedTuple):
@@ -120,11 +119,11 @@ def _enter(job: Job, candidate: Candidate, data: Prepared) -> Entrant | ValueErr
         if not job.criterion:
             raise
         return error
-    return Entrant(model, settings, initial, candidate.kind)
+    return Entrant(model, settings, initial)
 
 
 def _optimiser(entrant: Entrant, start: Params | Fits, rows: Rows) -> Optimiser:
-    model, (algorithm, tol, max_iter, *_), initial, _ = entrant
+    model, (algorithm, tol, max_iter, *_), initial = entrant
     optimiser: Optimiser
     if (
         algorithm == "auto"
@@ -213,7 +212,7 @@ def _repaired(job: Job, entrant: Entrant, run: Optimiser, data: Prepared, seed: 
 def _winner(
     job: Job, entrant: Entrant, runs: list[Optimiser], engine: Engine, data: Prepared, seed: int
 ) -> Fit:
-    (model, settings, initial, _), rows = entrant, engine.rows
+    (model, settings, initial), rows = entrant, engine.rows
     if settings.algorithm == "auto" and not initial.any:
         runs = [_repaired(job, entrant, run, data, seed) for run in runs]
     run, index = _best(runs, rows)

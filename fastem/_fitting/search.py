@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +17,12 @@ from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.sampling import Draw
 from fastem._fitting.starts import Sample, draw_starts
-from fastem._trees import join, take
+from fastem._trees import take
 from fastem._types import Array
 
 
 def _budget(model: Model, n_rows: int, n_rivals: int) -> float:
-    """In rows evaluated. Candidates in a selection share it, and help each other with starts."""
+    """In rows evaluated. Candidates in a selection share it."""
     operations, (n_large, n_small) = model.cost.operations, tuning.SHARED_BUDGETS
     large = min(tuning.PASSES * n_rows, tuning.MOST_OPERATIONS / operations + 2 * n_rows)
     small = tuning.LEAST_OPERATIONS / operations
@@ -35,16 +34,18 @@ def rare_components(weights: Array) -> Array:
 
 
 class _Race(NamedTuple):
-    pool: Fits
-    n_agreed: int  # entrants that reached the best optimum
-    overlap: float  # there: the mean of minus the log of each row's greatest posterior
+    winner: Fits  # with its merit for an objective
+    n_agreed: int  # entrants that reached its optimum
+    lead: float  # over the next optimum that any reached
+    overlap: float  # at the winner: the mean of minus the log of each row's greatest posterior
+
+
+def _better(a: Fits, b: Fits) -> Fits:
+    return b if b.objective[0] > a.objective[0] else a
 
 
 class Search:
-    """Work is budgeted in operations, not seconds, so that a seed fixes the result.
-
-    A *pool* is some distinct optima on the current sample, best first, with merits for objectives.
-    """
+    """Work is budgeted in operations, not seconds, so that a seed fixes the result."""
 
     def __init__(
         self, model: Model, data: Prepared, rng: np.random.Generator, n_rivals: int = 1
@@ -56,31 +57,34 @@ class Search:
         self._use(max(tuning.FIRST_ROWS, for_parameters, for_components))
         self.explored = self._size
 
-    def explore(self, init_params: str, borrowed: Sequence[Params] = ()) -> Fits:
-        """The pool on the first sample: from a few starts, from many, or from moves as well."""
-        k = self.model.n_components
+    def explore(self, init_params: str) -> Fits:
+        """The best fit to the first sample: from a few starts, from many, or from moves as well."""
         n = self._affordable(tuning.START_SHARE, tuning.LEAST_STARTS, tuning.MOST_STARTS)
-        n_first, few = min(n, tuning.FIRST_STARTS) if k > 1 else 1, k <= tuning.FEW_COMPONENTS
-        starts = draw_starts(self.sample, init_params, n_first, self._rng)
-        pool, n_agreed, overlap = self._race(join([starts, *borrowed]))
+        # Only where the search is most of a small fit's time is it worth cutting short.
+        hurry = self.model.n_components <= tuning.FEW_COMPONENTS and self._size < tuning.FIRST_ROWS
+        n_first = min(n, tuning.FIRST_STARTS) if hurry else n
+        best, n_agreed, lead, overlap = self._race(self._starts(init_params, n_first))
         agreed = n_agreed >= tuning.AGREED
-        if k == 1 or (few and agreed and overlap < tuning.CRISP):
-            return pool
+        if hurry and agreed and overlap < tuning.CRISP:
+            return best
         if n > n_first:
-            more = self._race(draw_starts(self.sample, init_params, n - n_first, self._rng))
-            pool = self._pooled(pool, more.pool)
-            unrivalled = (pool.objective[1:] < pool.objective[0] - self._luck).all()
-            if few and unrivalled and more.n_agreed >= max(tuning.WIDE_BASIN * n, tuning.AGREED):
-                return pool
-        return self._improved(pool, idle=int(agreed))
+            rival, n_agreed, next_lead, _ = self._race(self._starts(init_params, n - n_first))
+            confirmed = abs(rival.objective[0] - best.objective[0]) < tuning.TIE / self._size
+            unrivalled = confirmed and min(lead, next_lead) > self._luck
+            if unrivalled and n_agreed >= max(tuning.WIDE_BASIN * n, tuning.AGREED):
+                return best
+            best = _better(best, rival)
+        return self._improved(best, idle=int(agreed))
 
-    def refine(self, pool: Fits) -> Fits:
-        """Carry a pool to ever larger samples, and return its best."""
+    def _starts(self, init_params: str, n: int) -> Params:
+        return draw_starts(self.sample, init_params, n, self._rng)
+
+    def refine(self, best: Fits) -> Fits:
+        """Carry a fit to ever larger samples."""
         while self._size < self._data.sample.size:
             self._use(self._size * tuning.GROWTH)
-            n = self._affordable(1 - self._spent / self._budget, 1, tuning.POOL)
-            pool = self._race(take(pool, slice(n)), tuning.LONG_LEG).pool
-        return take(pool, slice(1))
+            best = self._race(best).winner
+        return best
 
     def with_rare_rows(self, best: Fits, rare: Draw, at_stake: float) -> Fits:
         """Try moves on a sample that has the `rare` rows beside it, each with its due weight.
@@ -92,8 +96,8 @@ class Search:
         while at_stake and 2 * size < (size := self._size_to_show(at_stake)) < most:
             self._use(int(size), rare)
             self._spent = 0
-            before = self._race(best.params, tuning.LONG_LEG).pool
-            after = take(self._improved(before, idle=0), slice(1))
+            before = self._race(best.params).winner
+            after = self._improved(before, idle=0)
             best = after if after.objective[0] > before.objective[0] + self._luck else best
             small = rare_components(after.params.weights[0])
             neighbours = Neighbourhood(self.sample, after.params, self._rng)
@@ -108,21 +112,21 @@ class Search:
     def repaired(self, params: Params, components: Array) -> Fits:
         """A rival to `params`, in which `components` have been put elsewhere."""
         neighbours = Neighbourhood(self.sample, params, self._rng)
-        return self.refine(self._race(neighbours.repaired(self._n_moves, components)).pool)
+        return self.refine(self._race(neighbours.repaired(self._n_moves, components)).winner)
 
-    def _improved(self, pool: Fits, idle: int) -> Fits:
+    def _improved(self, best: Fits, idle: int) -> Fits:
         """Rounds of moves. A gain beyond luck shows that the optimum was a poor one, and then the
         search goes on well past its budget."""
         limit: float = tuning.OVERRUN
         while idle < tuning.IDLE_ROUNDS and self._spent < limit * self._budget:
-            before = pool.objective[0]
-            pool = self._pooled(pool, self._race(self._moves(pool)).pool)
-            gained = pool.objective[0] > before + self._luck
+            rival = self._race(self._moves(best.params)).winner
+            gained = rival.objective[0] > best.objective[0] + self._luck
             idle, limit = (0, tuning.OVERRUN) if gained else (idle + 1, tuning.SEARCH_SHARE)
-        return pool
+            best = _better(best, rival)
+        return best
 
-    def _moves(self, pool: Fits) -> Params:
-        neighbours = Neighbourhood(self.sample, take(pool.params, slice(1)), self._rng)
+    def _moves(self, params: Params) -> Params:
+        neighbours = Neighbourhood(self.sample, params, self._rng)
         n, k = self._n_moves, self.model.n_components
         if k < tuning.GUIDED_FROM:
             return neighbours.moved(n, 0)
@@ -130,14 +134,14 @@ class Search:
         n_guided = min(n - n // 3, k)  # more would repeat each other
         return neighbours.moved(n - n_guided, n_guided)
 
-    def _race(self, starts: Params | Fits, steps: int = tuning.LEG) -> _Race:
-        """All climb for so many `steps`, and then ever fewer leaders go on."""
+    def _race(self, starts: Params | Fits) -> _Race:
+        """All climb for a few steps, and then ever fewer leaders go on."""
         model, _, rows = self.sample
         noise = model.n_parameters * (1 / self._size - 1 / self._data.rows.size)
         tol = max(tuning.SAMPLE_TOL * noise, tuning.TIE / self._size, tuning.LEAST_TOL)
-        run, engine = Accelerated(model, starts, rows, tol, steps), Engine(rows)
-        run.expendable, n = self._spent > 0 or self._size < rows.size, len(run.live)
-        scores, leaders, finished = np.empty(n), np.arange(n), np.full(n, steps > tuning.LEG)
+        run, engine = Accelerated(model, starts, rows, tol, tuning.LEG), Engine(rows)
+        run.expendable, n = self._spent > 0, len(run.live)
+        scores, leaders, finished = np.empty(n), np.arange(n), np.zeros(n, bool)
         while len(leaders):
             climb(engine, [run])
             scores[leaders] = merits(model, take(run.best, leaders), run.objective[leaders], rows)
@@ -148,21 +152,13 @@ class Search:
             finished[leaders] = n == 1
             run.extend(leaders, tuning.LEG if n > 1 else tuning.LONG_LEG)
         self._spent += run.n_evaluations * rows.size
-        best, out = np.flatnonzero(finished)[self._distinct(scores[finished])], run.trial.out
+        best, out, behind = scores.argmax(), run.trial.out, (scores.max() - scores) * self._size
         return _Race(
-            run.result(best)._replace(objective=scores[best]),
-            int(np.count_nonzero(scores >= scores.max() - tuning.NEAR / self._size)),
-            float((out.log_likelihood - out.classification)[best[0]]),
+            run.result([best])._replace(objective=scores[[best]]),
+            int(np.count_nonzero(behind <= tuning.NEAR)),
+            behind.min(where=finished & (behind > tuning.TIE), initial=np.inf) / self._size,
+            float((out.log_likelihood - out.classification)[best]),
         )
-
-    def _pooled(self, a: Fits, b: Fits) -> Fits:
-        both = join([a, b])
-        return take(both, self._distinct(both.objective))
-
-    def _distinct(self, scores: Array) -> Array:
-        order = np.argsort(-scores, kind="stable")
-        apart = scores[order[:-1]] - scores[order[1:]] > tuning.TIE / self._size
-        return order[np.append(True, apart)][: tuning.POOL]
 
     def _use(self, size: int, beside: Draw | None = None) -> None:
         """Take a sample, or all of the draw if that is not twice as large."""

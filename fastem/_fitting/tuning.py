@@ -13,8 +13,9 @@ LEAST_OPERATIONS, MOST_OPERATIONS = 2e9, 6e10
 SHARED_BUDGETS = 1.5, 3.0
 """How many large budgets the candidates of a selection share, and how many small ones a few do."""
 OVERRUN = 6
-"""Times the budget, for as long as moves gain more than luck could. A grid needs all of it."""
-START_SHARE, MOVE_SHARE, SEARCH_SHARE = 0.3, 0.06, 0.7
+"""Times the budget, for as long as moves gain more than luck could. Wide rows need it, since
+their starts alone spend the budget."""
+START_SHARE, MOVE_SHARE, SEARCH_SHARE = 0.3, 0.1, 0.7
 """Of the budget: for the starts, for one round of moves, and for all but the larger samples."""
 ENTRANT_STEPS = 20
 """What a start or a move costs in a race, on average."""
@@ -39,7 +40,7 @@ Word counts then gain 0.1 for each row. Below it, smoothing only confuses optima
 
 # Starts
 
-LEAST_STARTS, FIRST_STARTS, MOST_STARTS = 3, 6, 42
+LEAST_STARTS, FIRST_STARTS, MOST_STARTS = 3, 10, 54
 """One for each kind of unit; enough to tell an easy problem; and enough to find an optimum that
 draws one random start in eight, as the best for the diabetes data does."""
 ANNEALING_ROWS, COOLING, LEAST_ANNEALING_ROWS = 10, 0.6, 4
@@ -51,11 +52,9 @@ per row, and ever fewer. On 3,000 x 100 that gains 1.2 for each row."""
 POINT_MASS, POINT_MASS_CREDIT, MOST_CREDIT = 10.0, 0.5, 0.01
 """A spike that gains this much for each of its rows is no artefact of rounding. It keeps a little
 of that, up to a total for each row of the data, so that it wins a tie with a useless component."""
-LEG, LONG_LEG, CULL = 6, 40, 4
+LEG, LONG_LEG, CULL = 6, 40, 3
 """Steps before all but one in `CULL` drop out, and steps for the last. Legs of 4, or keeping one in
-6, nearly double the misses."""
-POOL = 3
-"""Distinct optima that go on to a larger sample, which may rank them otherwise."""
+4, add half to the misses."""
 TIE, NEAR = 0.05, 0.5
 """Differences in the sample's whole log-likelihood: within which two fits are the same, and within
 which one that has not converged is taken to be on its way to the other."""
@@ -64,11 +63,11 @@ which one that has not converged is taken to be on its way to the other."""
 
 FEW_COMPONENTS = 3
 """With more, starts that agree may all have left out the same cluster."""
-AGREED, CRISP = 3, 0.01
+AGREED, CRISP = 4, 0.01
 """So many of the first starts agree, and the rows' likeliest components are this sure, as the mean
 of minus the log posterior. At 0.03 there are three times the misses."""
 WIDE_BASIN = 0.2
-"""Or else this share of all the starts agree, and no rival comes within luck's reach."""
+"""Or else this share of all the starts agree, and no other optimum is within luck's reach."""
 
 # Moves
 
@@ -78,12 +77,11 @@ IDLE_ROUNDS = 2
 """In a row, that gain no more than luck could. Starts that agree count as one."""
 GUIDED_FROM, PROBE_STEPS = 4, 5
 """Components from which random moves seldom hit the mark, and steps that show what a split gains."""
-BOLDNESS, BLUR = (1, 0.5, 2, 0.25), 0.4
-"""Guided neighbours make these multiples of the moves that promise a gain. All but the first blur
-the log of each component's rank by so much."""
+BLUR = 0.4
+"""Added noise in the log of each component's rank, for all guided neighbours but the first."""
 BIRTHS, BIRTH_WIDTHS = 0.5, (0.1, 0.6)
 """The share of random moves that start a small component instead of splitting one, and its
-width beside its parent's. Without births, the galaxies' optimum is mostly missed."""
+width beside its parent's. Without births, the galaxies' optimum is missed half as often again."""
 REPAIRS = 2
 """Tries at replacing components that collapse on all the rows. A true outlier only comes back."""
 

@@ -17,7 +17,7 @@ import numpy as np
 from fastem import _checks as check
 from fastem._engine.group import SEED_SHARE, Extrapolation, Group, Vectors, internal
 from fastem._engine.scores import Label, Scores
-from fastem._kernels.acceleration import BEST, BEYOND, IMAGE
+from fastem._kernels.acceleration import IMAGE
 from fastem._kernels.driver import COUNTS
 from fastem._kernels.runtime.threads import Stage
 from fastem._kernels.secants import GRADIENT, POSITION
@@ -25,12 +25,12 @@ from fastem._kernels.tables import TablePlan
 from fastem._sources.batch import Batch
 from fastem._trees import live_index, ratio
 from fastem._types import Array
+from fastem.families.tables.revival import revive_cells
 
 DEFAULT_ALPHA = 1e-10
 """Enough to keep every log density finite, and too little to move a log-likelihood."""
 
 _ACCELERATED_CELLS = 1 << 22  # acceleration holds 20 copies of them, and reads all at every step
-_REVIVAL = 0.5  # of the count that is safe for one cell, since several may be after the same rows
 _SAMPLE_ALPHA = 0.1  # a zero never recovers under EM, and a sample has many false ones
 
 
@@ -226,32 +226,14 @@ class TableFamily(Group):
             step = image - own[models, POSITION]
             own[models, GRADIENT] = 4 * places.shares[models, :, None] * step
 
-        revive = partial(self._revive, places, own[..., : self.n_free_cells], live)
+        free, pseudo_counts = own[..., : self.n_free_cells], self.pseudo_counts(own.shape[2])
+        revive = partial(revive_cells, places, free, pseudo_counts, live)
         return Extrapolation(locate, revive, lambda: TableMeans(self._squares(own[:, POSITION])))
 
     @property
     def n_free_cells(self) -> int:
         """How many of the first cells have a probability or rate of their own."""
         return self.n_values if len(self.parameters) == 1 and not self.held else 0
-
-    def _revive(self, places: Vectors, own: Array, live: Array) -> None:
-        """A cell near 0 grows by a constant factor r at each step, and so may take thousands of
-        them to matter, all the while looking converged. Raising its count to c gains at least
-        c (r - 1) - (c r)**2 / 2, so try going much of the way at once."""
-        sizes, image = places.shares[..., None] * places.n_rows, own[:, BEST + IMAGE]
-        counts = image**2 * sizes
-        small = (counts < _REVIVAL / 4) & (live & (places.status["refusals"] == 0))[:, None, None]
-        if not len(cells := np.flatnonzero(small)):
-            return
-        # A pseudo-count holds a cell up, so that its count can rise while r is under 1.
-        before = own[:, BEST + POSITION] ** 2 * sizes + self.pseudo_counts(sizes.shape[1])
-        inverse = before.ravel()[cells] / counts.ravel()[cells]
-        safe = _REVIVAL * inverse * (1 - inverse)
-        grown = safe > counts.ravel()[cells]
-        m, c, cell = np.unravel_index(cells[grown], counts.shape)
-        own[m, BEYOND, c, cell] = np.sqrt(safe[grown] / sizes[m, c, 0]) - image[m, c, cell]
-        places.allowed[m[~places.status["bold"][m]]] = 1
-        places.status["bold"][m] = True  # so that the trial is refused if it loses
 
     def around(self, rows: Any, shape: tuple[int, int]) -> TableMeans:
         means = self.marginal + SEED_SHARE * (self.by_cell(rows).toarray() - self.marginal)
