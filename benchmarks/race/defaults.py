@@ -26,6 +26,16 @@ def default_fit(side: str, case: Real) -> Measurement:
     return middle | {"all_seconds": seconds, "all_scores": scores}
 
 
+def small_fits(side: str, spread: float, n_fits: int = 2000) -> Measurement:
+    """`spread` is the standard deviation of the centres of three unit clusters."""
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(100, 501, n_fits)
+    tables = [rng.normal(rng.normal(0, spread, (3, 4))[rng.integers(3, size=n)]) for n in sizes]
+    estimator(side, 3).fit(tables[0])
+    seconds, fits = timed(lambda: [estimator(side, 3, random_state=0).fit(X) for X in tables])
+    return {"seconds": seconds, "score": np.mean([fit.score(X) for fit, X in zip(fits, tables)])}
+
+
 def choose(side: str, X: np.ndarray) -> Any:
     if side == "fastem":
         from fastem import select
@@ -75,6 +85,15 @@ TABLES = [
         versus("scikit-learn")
         | {f"{side}'s score": field(side, "score", ".4f") for side in reversed(SIDES)}
         | {"fastem's worst": lambda results: f"{min(results['fastem']['all_scores']):.4f}"},
+    ),
+    Table(
+        "2,000 fits of 100 to 500 rows, 4 columns, k=3",
+        [
+            Case(f"small fits, spread {s}", {side: partial(small_fits, side, s) for side in SIDES})
+            for s in (6, 3, 1.5)
+        ],
+        versus("scikit-learn")
+        | {f"{side}'s score": field(side, "score", ".4f") for side in reversed(SIDES)},
     ),
     Table(
         "Choosing among k=1..9 and four covariances; the truth is full, k=5",

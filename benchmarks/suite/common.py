@@ -56,7 +56,7 @@ FAMILIES = ["full", "categorical", "counts", "mixed"]
 
 def rehearsals(benchmark: type) -> Iterator[tuple]:
     """Every combination of a benchmark's parameters, at the tiny size."""
-    lists = getattr(benchmark, "params", [])
+    lists = getattr(benchmark, "rehearsed", getattr(benchmark, "params", []))
     return itertools.product(*(["tiny"] if values is SIZES else values for values in lists))
 
 

@@ -69,6 +69,16 @@ def column_list(argument: str, columns: Any) -> list[str | int]:
     return list(columns)
 
 
+def _check_settings(name: str, group: Group) -> None:
+    """A dataclass takes every field as an argument, but the estimator sets the internal ones."""
+    for field in dataclasses.fields(group):
+        if not field.repr and repr(getattr(group, field.name)) != repr(field.default):
+            raise check.ArgumentError(
+                f'The family of "{name}" takes no {field.name}. If that is an argument of Mixture, '
+                "pass it there."
+            )
+
+
 def listed_entries(families: Any) -> list[Entry]:
     """From the argument `families`."""
     triples = "a list of (name, family, columns)"
@@ -84,12 +94,7 @@ def listed_entries(families: Any) -> list[Entry]:
             raise check.refuse(f'The family of "{name}"', allowed, family)
         if not (columns := column_list(f'The columns of "{name}"', columns)):
             raise ValueError(f'"{name}" has no columns. Name at least one.')
-        for field in dataclasses.fields(family) if isinstance(family, Group) else ():
-            if not field.repr and repr(getattr(family, field.name)) != repr(field.default):
-                raise TypeError(
-                    f'The family of "{name}" takes no {field.name}. If that is an argument of '
-                    "Mixture, pass it there."
-                )
         group: Any = family if isinstance(family, Group) else Custom(family)
+        _check_settings(name, group)
         entries.append(Entry(name, group, columns, short=False))
     return entries

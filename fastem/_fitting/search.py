@@ -98,9 +98,10 @@ class Search:
             self._spent = 0
             before = self._race(best.params).winner
             after = self._improved(before, idle=0)
-            best = after if after.objective[0] > before.objective[0] + self._luck else best
-            small = rare_components(after.params.weights[0])
-            neighbours = Neighbourhood(self.sample, after.params, self._rng)
+            gained = after.objective[0] > before.objective[0] + self._luck
+            best, params = (after, after.params) if gained else (best, before.params)
+            small = rare_components(params.weights[0])
+            neighbours = Neighbourhood(self.sample, params, self._rng)
             at_stake = (
                 neighbours.promise(small, tuning.CLEARANCE * self._luck) if small.any() else 0
             )

@@ -76,7 +76,7 @@ LEAST_MOVES, MOST_MOVES = 2, 36
 IDLE_ROUNDS = 2
 """In a row, that gain no more than luck could. Starts that agree count as one."""
 GUIDED_FROM, PROBE_STEPS = 4, 5
-"""Components from which random moves seldom hit the mark, and steps that show what a split gains."""
+"""Components from which random moves seldom hit the mark, and steps that show a split's gain."""
 BLUR = 0.4
 """Added noise in the log of each component's rank, for all guided neighbours but the first."""
 BIRTHS, BIRTH_WIDTHS = 0.5, (0.1, 0.6)

@@ -287,3 +287,12 @@ def test_a_small_file_cannot_claim_much_memory(forge, load_bytes):
         assert tracemalloc.get_traced_memory()[1] < 5e6
     finally:
         tracemalloc.stop()
+
+
+def test_the_default_prior_of_an_older_file_is_mclusts(tmp_path):
+    folder = ROOT / "tests" / "fixtures"
+    assert fastem.load(folder / "format-3" / "prior.npz").prior == "default"
+    manifest, arrays = unpacked(folder / "format-1" / "gaussian.npz")
+    manifest["arguments"]["prior"] = "default"
+    (path := tmp_path / "model.npz").write_bytes(packed(manifest, arrays))
+    assert fastem.load(path).prior == "mclust"

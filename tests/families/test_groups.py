@@ -181,6 +181,7 @@ def test_every_kind_is_saved_sampled_imputed_and_streamed(tmp_path):
     [
         ([("a", Poisson, ["p0"])], 'family of "a" must be an instance'),
         ([(Poisson(), ["p0"])], r"\(name, family, columns\)"),
+        ([("a", Poisson(alpha=5), ["p0"])], 'family of "a" takes no alpha'),
         ([("a", Poisson(), [])], '"a" has no columns'),
         ([("a", Poisson(), "p0"), ("a", Poisson(), "p1")], 'Two groups are named "a"'),
         ([("a", Poisson(), "p0"), ("b", Gaussian(), "p0")], '"p0" is named twice'),

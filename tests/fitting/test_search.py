@@ -6,7 +6,10 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
+import fastem
+from benchmarks.quality import PROBLEMS, solved
 from fastem import CategoricalMixture, GaussianMixture, MultinomialMixture
+from fastem._fitting import beginning
 
 
 def blobs(rng, n, d, k, spread):
@@ -15,7 +18,7 @@ def blobs(rng, n, d, k, spread):
 
 
 @pytest.mark.filterwarnings("ignore::fastem.DegenerateFitWarning")
-def test_reaches_nine_in_ten_of_the_best_known_optima(shared, answers):
+def test_reaches_all_but_one_of_the_best_known_optima(shared, answers):
     missed, records = [], answers["gaussian"] + answers["latent_class"]
     for record in records:
         rows = pd.read_csv(shared / record["file"])[record["columns"]]
@@ -29,7 +32,7 @@ def test_reaches_nine_in_ten_of_the_best_known_optima(shared, answers):
         best = record.get("best_known_loglik", record["loglik"])
         if model.log_likelihood_ < best - 0.01 or model.degenerate_.any():
             missed.append((record["dataset"], record.get("model"), record["k"]))
-    assert len(missed) <= len(records) / 10, missed
+    assert len(missed) <= 1, missed
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(600, 2, 8), (20_000, 5, 20), (150_000, 3, 10)])
@@ -58,7 +61,7 @@ def test_finds_a_small_distant_cluster(n, size, distance, seed):
     X = rng.normal(size=(n, 2)) + 8 * rng.integers(2, size=(n, 1))
     X[-size:] = rng.normal(size=(size, 2)) + np.array([distance, -distance])
     model = GaussianMixture(3, random_state=seed).fit(X)
-    assert model.weights_[2] * n == pytest.approx(size)
+    assert np.flatnonzero(model.predict(X) == 2).tolist() == list(range(n - size, n))
     assert model.means_[2] == pytest.approx(X[-size:].mean(axis=0))
 
 
@@ -93,3 +96,61 @@ def test_few_passes_touch_all_of_many_separated_rows():
     model = GaussianMixture(5, random_state=0).fit(X)
     assert model.converged_
     assert model.n_passes_ <= 6
+
+
+SMALLER = {"rare_clusters": {"n": 300_000}, "own_loop_over_bic": {"n": 100, "d": 5, "most": 20}}
+
+
+@pytest.mark.parametrize("name", [name for name, problem in PROBLEMS.items() if not problem.real])
+def test_finds_the_groups_that_anyone_can_see(name):
+    assert solved(PROBLEMS[name], fastem, [0], **SMALLER.get(name, {})) == [True]
+
+
+@pytest.mark.usefixtures("shared")
+@pytest.mark.parametrize("name", ["penguins_with_year", "classes_converge", "default_prior"])
+def test_finds_the_groups_in_real_data(name):
+    assert solved(PROBLEMS[name], fastem, [0]) == [True]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_more_starts_never_give_less_than_the_default(seed):
+    X, model = np.random.default_rng(seed).random((6000, 3)), GaussianMixture(7, random_state=seed)
+    default = model.fit(X).lower_bound_
+    assert model.set_params(n_init=2).fit(X).lower_bound_ >= default
+
+
+def test_one_start_leaves_no_component_empty_among_many_clusters():
+    X = blobs(np.random.default_rng(0), 20_000, 2, 100, spread=300)[0]
+    assert GaussianMixture(100, n_init=1, random_state=0).fit(X).weights_.min() > 1e-3
+
+
+def test_a_component_that_collapses_after_its_start_is_put_elsewhere(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.vstack([blobs(rng, 600, 2, 3, spread=10)[0], np.zeros((3, 2))])
+    X[-3:] = X[0]
+    starts = beginning.draw_starts
+
+    def doomed(*arguments):
+        params = starts(*arguments)
+        (means, covariances, factors, _), unit = params.parts[0], np.eye(2)
+        means[0, 0], covariances[0, 0], factors[0, 0] = X[0], 1e-6 * unit, 1e3 * unit
+        covariances[0, 1], factors[0, 1] = 100 * unit, unit / 10
+        return params
+
+    monkeypatch.setattr(beginning, "draw_starts", doomed)
+    with pytest.warns(fastem.DegenerateFitWarning, match="collapsed"):
+        GaussianMixture(3, n_init=1, algorithm="em", random_state=0).fit(X)
+    assert GaussianMixture(3, n_init=1, random_state=0).fit(X).weights_.min() > 0.25
+
+
+def test_a_probability_stuck_near_0_does_not_pass_for_convergence():
+    """The first class lacks a level that it could use, and regains it by 2% a step."""
+    rng = np.random.default_rng(0)
+    groups = rng.integers(2, size=(40_000, 1))
+    answers = (rng.random((40_000, 5)) < 0.25 + 0.5 * groups).astype(int)
+    answers[:, 0] = rng.random(40_000) < 0.004 + 0.5 * groups[:, 0]
+    best = CategoricalMixture(2, random_state=0).fit(answers)
+    stuck = [table.copy() for table in best.probabilities_]
+    stuck[0][stuck[0][:, 1].argmin()] = 1, 1e-30
+    model = CategoricalMixture(2, weights_init=best.weights_, probabilities_init=stuck).fit(answers)
+    assert model.converged_ and model.lower_bound_ == pytest.approx(best.lower_bound_, abs=1e-6)

@@ -10,6 +10,7 @@ from fastem._types import Array
 _BLOCKS = 16  # of equal probability, within each of which the density is taken to be flat
 _NORMAL_WIDTH = 4.7  # what that gives for a unit normal
 _CLEAR = 100  # times the rounding noise, that a step must be for the noise to be set aside
+_LEAST_NOISE = 1e-4  # of the most that rounding could do; a far smaller step is no trace of it
 _SAME = 1e-3  # the relative difference of steps that count as equal
 
 
@@ -51,7 +52,8 @@ def find_resolutions(
         values, least, real, noise, on_grid = ordered[j], np.inf, np.inf, 0.0, False
         for t in range(1, len(values)):
             step = values[t] - values[t - 1]
-            if step > rounding * max(abs(values[t]), abs(values[t - 1]), sizes[j]):
+            inherited = _LEAST_NOISE < step / (rounding * sizes[j]) <= 1
+            if step > rounding * max(abs(values[t]), abs(values[t - 1])) and not inherited:
                 on_grid = step > real * (1 - _SAME) and (on_grid or step < real * (1 + _SAME))
                 real = min(real, step)
             elif step > 0:

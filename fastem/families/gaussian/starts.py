@@ -32,7 +32,8 @@ of the random starts, and none of its."""
 _LLOYD_STEPS = 20  # with 8, wide rows ended 0.6 lower for each row
 _FEWEST_ROWS = 12  # a cluster of no more is outliers, on which a component would collapse
 _DISCRETE = 4.0  # how many times less a column of few values counts, in the units of clusters
-_ALIKE, _SHARPEST = 2.0, 1000  # the least contrast among those units that is of use, and the most
+_ALIKE = 3.0  # the least contrast among those units that is of use
+_SHARPEST = 30  # times narrower than the column, that its peaks count as
 
 
 def _units(columns: Columns) -> Array:
@@ -40,10 +41,10 @@ def _units(columns: Columns) -> Array:
     with several peaks, whatever its scale. If no column stands out, they would add nothing."""
     scales, varying = columns.scales, columns.varying
     own = np.where(varying, scales.max(where=varying, initial=0), scales)
-    widths = np.where(columns.widths > 0, columns.widths, _DISCRETE * scales)
-    widths = np.where(varying, np.maximum(widths, scales / _SHARPEST), scales)
-    contrasts = widths / scales
-    return np.array([scales, own, own if contrasts.max() < _ALIKE * contrasts.min() else widths])
+    peaked = np.clip(columns.widths / scales, 1 / _SHARPEST, _DISCRETE) ** 2
+    contrasts = np.where(varying, np.where(columns.widths > 0, peaked, _DISCRETE), 1.0)
+    alike = contrasts.max() < _ALIKE * contrasts.min()
+    return np.array([scales, own, own if alike else scales * contrasts])
 
 
 def _too_few(group: Any, usual: float) -> float:
