@@ -352,9 +352,12 @@ class Group(ABC):
         """The components that owe their likelihood to being narrow on a handful of rows."""
         return False
 
-    def without_spikes(self, params: Any, sizes: Array) -> tuple[Any, Array | bool]:
+    def without_spikes(
+        self, params: Any, weights: Array, fallen: Array
+    ) -> tuple[Any, Array | bool]:
         """Parameters that get no credit for being narrower than the data can show, by which to
-        compare fits; and the components that had any."""
+        compare fits; and the components that they change. `fallen` ones get no credit for
+        their shape at all."""
         return params, False
 
     # The fitted model

@@ -131,11 +131,13 @@ class Model:
             flags |= group.collapsed(part, sizes)
         return flags
 
-    def without_spikes(self, params: Params, n_rows: float) -> tuple[Params, Array]:
-        """The parameters by which fits are compared, and the components that were spikes."""
-        sizes, flags, parts = params.weights * n_rows, np.zeros(params.weights.shape, bool), []
+    def without_spikes(self, params: Params, fallen: Array | None = None) -> tuple[Params, Array]:
+        """The parameters by which fits are compared, and the components that they change. The
+        search also distrusts the shapes of those that have `fallen` onto a few rows."""
+        flags, parts = np.zeros(params.weights.shape, bool), []
+        fallen = flags.copy() if fallen is None else fallen
         for group, part in zip(self.groups, params.parts):
-            part, spikes = group.without_spikes(part, sizes)
+            part, spikes = group.without_spikes(part, params.weights, fallen)
             parts.append(part)
             flags |= spikes
         return Params(params.weights, tuple(parts)), flags

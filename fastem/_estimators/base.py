@@ -237,7 +237,7 @@ class BaseMixture(UncertaintyMixin):
             mean = float(evaluate(data.rows, *fit[:2], statistics=False).log_likelihood[0])
         if not np.isfinite(mean) and fit.history:
             raise FloatingPointError("a row's probability underflowed in every component")
-        wide, spikes = fit.model.without_spikes(fit.params, data.rows.least_count)
+        wide, spikes = fit.model.without_spikes(fit.params)
         adjusted = mean
         if spikes.any():
             adjusted = float(

@@ -204,8 +204,7 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def _totals(self, X: Data, sample_weight: Any, criterion: str) -> Totals:
         (_, predictor), data = self._open(X, sample_weight)
-        model, fitted = predictor.model, getattr(self, "n_samples_", np.nan)
-        wide, spikes = model.without_spikes(predictor.params, fitted if fitted > 0 else 1e12)
+        wide, spikes = (model := predictor.model).without_spikes(predictor.params)
         predictor = Predictor(model, wide) if spikes.any() else predictor
         mean, weighing = mean_score(predictor, data, hard=criterion == "ICL")
         asked = self._asked_kind(getattr(self, "weight_kind_", None))

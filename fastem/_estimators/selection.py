@@ -89,7 +89,7 @@ def _failure(arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
 
 def _rows(fits: Sequence[Fit], rows: Rows) -> Iterator[dict[str, Any]]:
     """From one read, in which a fit with spikes is also evaluated without them."""
-    widened = [fit.model.without_spikes(fit.params, rows.least_count) for fit in fits]
+    widened = [fit.model.without_spikes(fit.params) for fit in fits]
     trials = [Trial.of(*fit[:2], statistics=False, entropy=True) for fit in fits]
     spiked = [(fit.model, wide) for fit, (wide, spikes) in zip(fits, widened) if spikes.any()]
     found = Engine(rows).evaluate(trials + [Trial.of(*pair, statistics=False) for pair in spiked])
@@ -160,9 +160,9 @@ def select(
         if not fits:
             raise ValueError(f"No candidate could be fitted. {failures[0]['error']}")
         rows = {i: grid[i] | row for i, row in zip(fits, _rows([*fits.values()], prepared.rows))}
-        # Where a collapse could not be adjusted for, the criterion means nothing.
-        void = {i: row["collapsed"] and not row["adjusted"] for i, row in rows.items()}
-        order = sorted(rows, key=lambda i: (void[i], rows[i][criterion]))
+        # A user's family cannot be widened, so after a collapse its criterion means nothing.
+        audited = any(group.audited for group in prepared.groups)
+        order = sorted(rows, key=lambda i: (audited and rows[i]["collapsed"], rows[i][criterion]))
         best, fit = estimators[order[0]], fits[order[0]]
         attributes = best._attributes(fit, features, prepared)
     if all(row["collapsed"] for row in rows.values()):

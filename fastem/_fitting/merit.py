@@ -23,7 +23,8 @@ def merits(model: Model, params: Params, objective: Array, rows: Rows, hard: boo
     """For each row. A collapsed component must also earn what BIC charges for its parameters; in a
     user's family, whose spikes cannot be widened, nothing is enough."""
     count = rows.least_count
-    (wide, spikes), collapsed = model.without_spikes(params, count), model.collapsed(params, count)
+    collapsed = model.collapsed(params, count)
+    wide, spikes = model.without_spikes(params, collapsed)
     if (spiked := spikes.any(axis=1) & np.isfinite(objective)).any():
         objective = objective.copy()
         evaluation = evaluate(rows, model, take(wide, spiked), statistics=False, hard=hard)
@@ -40,4 +41,4 @@ def faulty(model: Model, params: Params, rows: Rows) -> Array:
     """The components that are spikes, collapsed or empty."""
     count = rows.least_count
     empty = params.weights * count < 0.5
-    return model.without_spikes(params, count)[1] | model.collapsed(params, count) | empty
+    return model.without_spikes(params)[1] | model.collapsed(params, count) | empty

@@ -52,7 +52,8 @@ class Neighbourhood:
         self._k = k = sample.model.n_components
         self._batch = sample.batch.pick(slice(max(_LEAST_ROWS, _POSTERIOR_CELLS // k)))
         self._weights = self._batch.row_weights() / self._batch.row_weights().sum()
-        params, _ = sample.model.without_spikes(params, sample.rows.least_count)
+        fallen = sample.model.collapsed(params, sample.rows.least_count)
+        params, _ = sample.model.without_spikes(params, fallen)
         self._scores, _, self._posterior = self._predict(self._model, params)
         self._stats = sample.statistics(params)
 
@@ -91,22 +92,24 @@ class Neighbourhood:
         for _ in range(tuning.PROBE_STEPS):
             params = model.maximise(stats, None, rows.n_threads)
             stats = doubled.statistics(params)
-        wide, _ = model.without_spikes(params, rows.least_count)
+        wide, _ = model.without_spikes(params)
         gains = np.nan_to_num(self._predict(model, wide).scores - self._scores) * self._weights
         fallen = model.collapsed(params, rows.least_count).reshape(2, -1).any(axis=0)
         return stats, np.where(fallen, -np.inf, np.einsum("i,ik->k", gains, self._posterior))
 
     def _born(self, n: int) -> Stats:
-        """Small components around n rows, half of them among those that are explained worst."""
+        """Small components around n rows, some of them among those that are explained worst."""
         rng, worst_first = self._rng, self._scores.argsort(kind="stable")
         size, widths = len(worst_first), rng.uniform(*tuning.BIRTH_WIDTHS, (1, n))
-        ranks = np.where(rng.random(n) < 0.5, size ** rng.random(n) - 1, size * rng.random(n))
+        ranks = np.where(
+            rng.random(n) < tuning.OUTLYING_BIRTHS, size ** rng.random(n) - 1, size * rng.random(n)
+        )
         seeds = worst_first[ranks.astype(int)][None]
         parents = _assembled(self._stats, self._posterior[seeds].argmax(axis=2))
         broad = self._sample.around(seeds)
         pairs = zip(self._model.groups, broad.parts, parents.parts)
         parts = tuple(group.narrowed(own, parent, widths) for group, own, parent in pairs)
-        return Stats(np.maximum(parents.counts * widths / 4, broad.counts), parts)
+        return Stats(np.maximum(parents.counts * widths * tuning.BIRTH_SHARE, broad.counts), parts)
 
     def _placed(self, known: Stats, chosen: Array, free: Array, births: Array) -> Stats:
         """Models of `chosen` components among the `known`, with the `free` one in each replaced by

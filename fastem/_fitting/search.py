@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,12 @@ from fastem._types import Array
 
 def _budget(model: Model, n_rows: int, n_rivals: int) -> float:
     """In rows evaluated. Candidates in a selection share it."""
-    operations, (n_large, n_small) = model.cost.operations, tuning.SHARED_BUDGETS
+    operations, (n_large, n_small, power) = model.cost.operations, tuning.SHARED_BUDGETS
     large = min(tuning.PASSES * n_rows, tuning.MOST_OPERATIONS / operations + 2 * n_rows)
     small = tuning.LEAST_OPERATIONS / operations
-    return max(large * min(1, n_large / n_rivals), small * min(1, n_small / n_rivals**0.75))
+    return max(
+        large * min(1, n_large / n_rivals), small * min(1, n_small * n_rivals ** (power - 1))
+    )
 
 
 def rare_components(weights: Array) -> Array:
@@ -132,7 +135,7 @@ class Search:
         if k < tuning.GUIDED_FROM:
             return neighbours.moved(n, 0)
         self._spent += 2 * tuning.PROBE_STEPS * self.sample.rows.size
-        n_guided = min(n - n // 3, k)  # more would repeat each other
+        n_guided = min(math.ceil(tuning.GUIDED_SHARE * n), k)
         return neighbours.moved(n - n_guided, n_guided)
 
     def _race(self, starts: Params | Fits) -> _Race:

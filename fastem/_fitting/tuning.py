@@ -7,11 +7,12 @@ those of the 100 known optima, as a mean over seeds.
 # The budget, in passes over the rows and in arithmetic operations
 
 PASSES = 30
-"""As many as a large fit then needs to converge, so that searching at most doubles its time."""
+"""Of the order that a large fit then needs to converge, so that neither dwarfs the other."""
 LEAST_OPERATIONS, MOST_OPERATIONS = 2e9, 6e10
 """About 0.05 s, which nobody notices, and a few seconds, by when a sample has told all it can."""
-SHARED_BUDGETS = 1.5, 3.0
-"""How many large budgets the candidates of a selection share, and how many small ones a few do."""
+SHARED_BUDGETS = 1.5, 3.0, 0.25
+"""The candidates of a selection share so many large budgets, or so many small ones times this power
+of their number."""
 OVERRUN = 6
 """Times the budget, for as long as moves gain more than luck could. Wide rows need it, since
 their starts alone spend the budget."""
@@ -36,7 +37,7 @@ LABELLED_SHARE = 0.25
 """Of a sample, that labelled rows make up however few they are."""
 SPARSE = 0.5
 """Parameters for each row, above which counts are smoothed even where the sample is all the rows.
-Word counts then gain 0.1 for each row. Below it, smoothing only confuses optima that nearly tie."""
+Word counts need it. With fewer, it only confuses optima that nearly tie, as the election's do."""
 
 # Starts
 
@@ -54,18 +55,18 @@ POINT_MASS, POINT_MASS_CREDIT, MOST_CREDIT = 10.0, 0.5, 0.01
 of that, up to a total for each row of the data, so that it wins a tie with a useless component."""
 LEG, LONG_LEG, CULL = 6, 40, 3
 """Steps before all but one in `CULL` drop out, and steps for the last. Legs of 4, or keeping one in
-4, add half to the misses."""
+4, add a third to the misses."""
 TIE, NEAR = 0.05, 0.5
 """Differences in the sample's whole log-likelihood: within which two fits are the same, and within
 which one that has not converged is taken to be on its way to the other."""
 
-# When the starts are enough. Each test saves over half the time of a small fit.
+# When the starts are enough. Either test saves a third or more of a small fit's time.
 
 FEW_COMPONENTS = 3
 """With more, starts that agree may all have left out the same cluster."""
 AGREED, CRISP = 4, 0.01
 """So many of the first starts agree, and the rows' likeliest components are this sure, as the mean
-of minus the log posterior. At 0.03 there are three times the misses."""
+of minus the log posterior. At 0.03 there are twice the misses."""
 WIDE_BASIN = 0.2
 """Or else this share of all the starts agree, and no other optimum is within luck's reach."""
 
@@ -77,11 +78,16 @@ IDLE_ROUNDS = 2
 """In a row, that gain no more than luck could. Starts that agree count as one."""
 GUIDED_FROM, PROBE_STEPS = 4, 5
 """Components from which random moves seldom hit the mark, and steps that show a split's gain."""
+GUIDED_SHARE = 2 / 3
+"""Of a round's moves, but at most one for each component, since more would repeat each other."""
 BLUR = 0.4
 """Added noise in the log of each component's rank, for all guided neighbours but the first."""
 BIRTHS, BIRTH_WIDTHS = 0.5, (0.1, 0.6)
 """The share of random moves that start a small component instead of splitting one, and its
 width beside its parent's. Without births, the galaxies' optimum is missed half as often again."""
+OUTLYING_BIRTHS, BIRTH_SHARE = 0.5, 0.25
+"""The share of births among the rows that are explained worst, and the most of its parent's weight
+that a new component takes."""
 REPAIRS = 2
 """Tries at replacing components that collapse on all the rows. A true outlier only comes back."""
 

@@ -6,7 +6,6 @@ import pytest
 
 import fastem
 from fastem import CategoricalMixture, GaussianMixture
-from fastem._engine.model import Model
 from fastem._fitting.optimisers import Optimiser
 
 RNG = np.random.default_rng(0)
@@ -110,11 +109,12 @@ def test_a_loser_goes_on_if_its_leader_collapses(monkeypatch):
         if run.done and run.model.groups[0].structure.diagonal:
             stopped.append(run.objective.max() * len(rows))
 
-    def collapsed(model, params, n_rows):
-        return np.full(params.weights.shape, model.groups[0].structure.pooled and bool(stopped))
+    def faulty(run):
+        return run.model.groups[0].structure.pooled and bool(stopped)
 
     monkeypatch.setattr(Optimiser, "step", noting)
-    monkeypatch.setattr(Model, "collapsed", collapsed)
-    chosen = fastem.select(model, rows, **choices).best_
+    monkeypatch.setattr(Optimiser, "faulty", property(faulty))
+    table = fastem.select(model, rows, **choices).table_
     assert stopped[0] < best - 1
-    assert chosen.log_likelihood_ == pytest.approx(best, abs=1e-3)
+    loser = next(row for row in table if row["covariance_type"] == "diag")
+    assert loser["log_likelihood"] == pytest.approx(best, abs=1e-3)

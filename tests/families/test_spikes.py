@@ -48,9 +48,9 @@ def test_without_a_spike_the_criteria_are_the_textbooks():
 
 
 def test_the_warning_names_the_column_and_the_remedy():
-    with pytest.warns(DegenerateFitWarning, match='component 1: .* column "spent", .* categorical'):
+    with pytest.warns(DegenerateFitWarning, match='component 1: .* column "spent". .* categorical'):
         fitted(FRAME)
-    with pytest.warns(DegenerateFitWarning, match='column "age", "twice", where'):
+    with pytest.warns(DegenerateFitWarning, match='column "age", "twice". Its'):
         fitted(FRAME[200:].assign(twice=2 * FRAME["age"]), 1)
 
 
@@ -105,3 +105,28 @@ def test_a_column_that_varies_by_rounding_alone_is_constant(size, dtype):
     assert len(np.unique(total)) > 1
     with pytest.warns(DegenerateFitWarning, match="Column 1 is constant"):
         fitted(np.column_stack([FRAME["age"].to_numpy(dtype), total]))
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("distance", "spread"), [(10, 0.25), (1, 0)])
+def test_groups_that_are_all_narrow_are_still_groups(kind, distance, spread):
+    X = np.random.default_rng(1).normal(distance * (np.arange(600)[:, None] % 3), spread).round()
+    chosen = fastem.select(GaussianMixture(covariance_type=kind, random_state=0), X, "bic", None, 3)
+    assert np.sort(chosen.best_.means_.ravel()) == approx(distance * np.arange(3), abs=0.1)
+
+
+def test_a_floor_that_binds_on_every_group_changes_no_choice():
+    X = np.random.default_rng(0).normal(3 * (np.arange(600)[:, None] % 3), 0.1)
+    chosen = fastem.select(
+        GaussianMixture(variance_floor=0.02, random_state=0), X, "bic", None, range(1, 6)
+    )
+    assert chosen.best_.n_components == 3 and not chosen.table_[0]["adjusted"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_small_tight_cluster_and_one_gaussian_on_a_rare_flag_are_healthy():
+    rng = np.random.default_rng(0)
+    tight = np.vstack([rng.normal(0, 10, (400, 2)), rng.normal(200, 0.3, (10, 2))])
+    flagged = np.column_stack([rng.normal(size=500), rng.random(500) < 0.05])
+    for model in fitted(tight), fitted(flagged, 1):
+        assert model.adjusted_log_likelihood_ == model.log_likelihood_

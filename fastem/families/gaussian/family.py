@@ -181,19 +181,23 @@ class Gaussian(Group):
         if not self.columns.varying.all():
             names = flagged(self.names, ~self.columns.varying)
             yield f"Column {names} is constant, so its variance is held at a floor. Leave it out."
-        (flags,), (few,) = self._widened(params, sizes)[1], self.collapsed(params, sizes)
-        if (tied := flags.any(axis=1) & ~few).any():
+        wide, (flags,) = self._widened(params, sizes, np.zeros(sizes.shape, bool))
+        floored, k = params.floored[0], sizes.shape[1]
+        few = floored & (self.collapsed(params, sizes)[0] | ~flags.any(axis=1))
+        if (tied := (floored | spikes.grew(params, wide)[0]) & ~few).any():
+            noun = "Degenerate component" if floored[tied].any() else "Component"
+            limit = "the data can show" if self.variance_floor is None else "variance_floor allows"
             yield (
-                f"Degenerate component {flagged(range(len(tied)), tied)}: it is narrower than the "
-                f"data can show in column {flagged(self.names, flags[tied].any(axis=0))}, where "
-                "its rows share a value or lie in a plane. Unless that is a true point mass, model "
-                "such a column as categorical, with Mixture(gaussian=..., categorical=...), or "
-                "leave it out if the others determine it."
+                f"{noun} {flagged(range(k), tied)}: it is narrower than {limit} in column "
+                f"{flagged(self.names, flags[tied].any(axis=0))}. Its rows may share a value or "
+                "lie in a plane there. Unless that is a true point mass, model such a column as "
+                "categorical, with Mixture(gaussian=..., categorical=...), or leave it out if the "
+                "others determine it."
             )
-        if (few := few | (params.floored[0] & ~tied)).any():
+        if few.any():
             yield (
-                f"Degenerate component {flagged(range(len(few)), few)}: it has collapsed onto a "
-                "handful of rows. Unless they are outliers, use fewer components or a prior."
+                f"Degenerate component {flagged(range(k), few)}: it has collapsed onto a handful "
+                "of rows. Unless they are outliers, use fewer components or a prior."
             )
 
     def n_observed(self, part: Array) -> Array:
@@ -369,23 +373,27 @@ class Gaussian(Group):
             return np.zeros(sizes.shape, bool)
         return spikes.collapsed(params, sizes)
 
-    def without_spikes(self, params: GaussianParams, sizes: Array) -> tuple[Any, Array]:
-        params, flags = self._widened(params, sizes)
-        return params, np.asarray(flags.any(axis=2))
+    def without_spikes(
+        self, params: GaussianParams, weights: Array, fallen: Array
+    ) -> tuple[GaussianParams, Array]:
+        wide, _ = self._widened(params, weights, fallen & (not self.structure.common))
+        return wide, spikes.grew(params, wide)
 
-    def _widened(self, params: GaussianParams, sizes: Array) -> tuple[GaussianParams, Array]:
+    def _widened(
+        self, params: GaussianParams, weights: Array, fallen: Array
+    ) -> tuple[GaussianParams, Array]:
         if self.resolution is None or "covariances" in self.fixed:
             return params, np.zeros(params.means.shape, bool)
-        return spikes.widened(params, sizes, self._too_small, self.collapsed(params, sizes))
+        return spikes.widened(params, weights, self._limits, fallen)
 
     @cached_property
-    def _too_small(self) -> Array:
-        """For each column, the greatest variance that makes a spike."""
+    def _limits(self) -> spikes.Limits:
         least = self.resolution**2 / 12 + self.reg_covar
         if self.variance_floor is not None:
             given = np.max(self.variance_floor) if self.structure.spherical else self.variance_floor
             least = np.maximum(least, given)
-        return np.where(self.resolution > 0, least * (1 + 1e-9), 0.0)  # so that a floor counts
+        spike = np.where(self.resolution > 0, least * (1 + 1e-9), 0.0)  # so that a floor counts
+        return spikes.Limits(spike, self.resolution**2 / (2 * np.pi) + self.reg_covar)
 
     def moments(self, params: GaussianParams) -> tuple[Array, Array]:
         means, _, covariances = self.expected(params)
