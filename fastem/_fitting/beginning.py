@@ -11,9 +11,8 @@ import numpy as np
 
 from fastem._engine.group import Coarsening
 from fastem._engine.model import Model, Params
-from fastem._fitting import tuning
 from fastem._fitting.optimisers import Fits
-from fastem._fitting.preparation import Prepared
+from fastem._fitting.preparation import Prepared, plain_rows
 from fastem._fitting.rarities import with_rare_clusters
 from fastem._fitting.search import Search
 from fastem._fitting.starts import Sample, draw_starts
@@ -80,8 +79,7 @@ def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) ->
     model, settings, initial = entrant
     if complete := initial.complete(model):
         return complete
-    size = max(tuning.PLAIN_ROWS, tuning.PLAIN_ROWS_PER_COMPONENT * model.n_components)
-    sample = Sample.of(model, data.sample.first(size), data.rows)
+    sample = Sample.of(model, data.sample.first(plain_rows(model.n_components)), data.rows)
     if any(located := initial.located(model)):
         alike = sample.around(np.zeros((1, model.n_components), int))
         draft = initial.over(sample.model.maximise(alike))

@@ -176,10 +176,8 @@ def prepare(surveyed: Surveyed, n_components: int, rng: np.random.Generator | No
     _, _, rows, groups, facts, classes, weighing, weight_kind = surveyed
     row_bytes = _row_bytes(groups)
     size = _sample_size(rows, _SAMPLE_BYTES // (row_bytes + 24) if rng else 0, row_bytes)
-    size, rng = (
-        max(size, tuning.PLAIN_ROWS_PER_COMPONENT * n_components),
-        rng or np.random.default_rng(0),
-    )
+    size = max(size, plain_rows(n_components))
+    rng = rng or np.random.default_rng(0)
     appeal = partial(_appeal, weighing.weight, classes)
     sample = _draw(rows, size, appeal if weighing.weighted or classes.any() else None, rng)
     wide = row_bytes > 512 and not any(g.continuous and g.has_prior for g in groups)  # slow to sort
@@ -217,6 +215,12 @@ def _held(rows: Rows, groups: tuple[Group, ...], in_place: bool) -> Rows:
     if rows.stream.local and (in_place or n_bytes <= rows.stream.budget.chunk_bytes):
         return replace(rows, held=concatenate(list(rows.stream)))
     return rows
+
+
+def plain_rows(k: int) -> int:
+    """The sample for a start that no search follows."""
+    least, most = tuning.PLAIN_ROWS
+    return max(least, min(tuning.PLAIN_ROWS_PER_COMPONENT * k, most), tuning.ROWS_PER_COMPONENT * k)
 
 
 def _sample_size(rows: Rows, wanted: int, row_bytes: int) -> int:

@@ -27,8 +27,9 @@ STACK_CELLS = 3 << 20
 
 FIRST_ROWS, ROWS_PER_PARAMETER, ROWS_PER_COMPONENT = 4096, 3, 32
 """The first sample has the most of these. On 2,048 rows, GvHD's best optimum ranks second."""
-PLAIN_ROWS, PLAIN_ROWS_PER_COMPONENT = 8192, 96
-"""For starts that no search follows, and that must tell small clusters from outliers at once."""
+PLAIN_ROWS, PLAIN_ROWS_PER_COMPONENT = (8192, 65_536), 256
+"""For starts that no search follows, and that must tell small clusters from outliers at once. With
+96 for each of 128 components, three fits in ten ended with some on a handful of rows."""
 GROWTH = 4
 """From one sample to the next, which halves the noise."""
 SAMPLE_TOL, LEAST_TOL = 0.05, 3e-5

@@ -30,7 +30,9 @@ _LATER = (
 of the random starts, and none of its."""
 
 _LLOYD_STEPS = 20  # with 8, wide rows ended 0.6 lower for each row
-_FEWEST_ROWS = 12  # a cluster of no more is outliers, on which a component would collapse
+_FEWEST_ROWS, _FEWEST_FOR_EACH = 12, 0.25
+"""A cluster of no more rows is outliers, on which a component would collapse. The more components
+there are, the more of them go to the tails, so for each it takes this many rows."""
 _DISCRETE = 4.0  # how many times less a column of few values counts, in the units of clusters
 _ALIKE = 3.0  # the least contrast among those units that is of use
 _SHARPEST = 30  # times narrower than the column, that its peaks count as
@@ -47,11 +49,12 @@ def _units(columns: Columns) -> Array:
     return np.array([scales, own, own if alike else scales * contrasts])
 
 
-def _too_few(group: Any, usual: float) -> float:
+def _too_few(group: Any, n_rows: int, k: int) -> float:
     """The most rows in a k-means cluster that could not hold a component, if that is well under
-    the `usual` number."""
+    the usual number."""
     own_matrix = not (group.structure.diagonal or group.structure.common)
-    return float(max(min(_FEWEST_ROWS, usual / 8), own_matrix * min(group.d, usual / 2)))
+    usual, outliers = n_rows / k, max(_FEWEST_ROWS, _FEWEST_FOR_EACH * k)
+    return float(max(min(outliers, usual / 8), own_matrix * min(group.d, usual / 2)))
 
 
 def seeded(
@@ -72,9 +75,7 @@ def seeded(
         picks = rng.integers(sample.size, size=means[scattered].shape)
         means[scattered] = numbers[picks, np.arange(group.d)]
     spares = rng.integers(sample.size, size=(_LLOYD_STEPS, k))
-    means, distances = cloud.settle(
-        means, metrics, moving, _too_few(group, sample.size / k), spares
-    )
+    means, distances = cloud.settle(means, metrics, moving, _too_few(group, sample.size, k), spares)
     # Equal spheres, as wide as the rows lie from them, so that the first E step shares them out.
     deviations = units * (distances[:, None] / math.sqrt(group.d))
     return seeds, group.centred_on(means, np.minimum(deviations, LARGEST)[:, None])
