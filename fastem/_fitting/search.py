@@ -39,8 +39,7 @@ def rare_components(weights: Array) -> Array:
 class _Race(NamedTuple):
     winner: Fits  # with its merit for an objective
     n_agreed: int  # entrants that reached its optimum
-    lead: float  # over the next optimum that any reached
-    overlap: float  # at the winner: the mean of minus the log of each row's greatest posterior
+    overlap: float  # there: the mean of minus the log of each row's greatest posterior
 
 
 def _better(a: Fits, b: Fits) -> Fits:
@@ -66,18 +65,17 @@ class Search:
         # Only where the search is most of a small fit's time is it worth cutting short.
         hurry = self.model.n_components <= tuning.FEW_COMPONENTS and self._size < tuning.FIRST_ROWS
         n_first = min(n, tuning.FIRST_STARTS) if hurry else n
-        best, n_agreed, lead, overlap = self._race(self._starts(init_params, n_first))
+        best, n_agreed, overlap = self._race(self._starts(init_params, n_first))
         agreed = n_agreed >= tuning.AGREED
         if hurry and agreed and overlap < tuning.CRISP:
             return best
         if n > n_first:
-            rival, n_agreed, next_lead, _ = self._race(self._starts(init_params, n - n_first))
+            rival, n_agreed, _ = self._race(self._starts(init_params, n - n_first))
             confirmed = abs(rival.objective[0] - best.objective[0]) < tuning.TIE / self._size
-            unrivalled = confirmed and min(lead, next_lead) > self._luck
-            if unrivalled and n_agreed >= max(tuning.WIDE_BASIN * n, tuning.AGREED):
+            if confirmed and n_agreed >= tuning.AGREED:
                 return best
             best = _better(best, rival)
-        return self._improved(best, idle=int(agreed))
+        return self._improved(best, idle=int(agreed or hurry))
 
     def _starts(self, init_params: str, n: int) -> Params:
         return draw_starts(self.sample, init_params, n, self._rng)
@@ -160,7 +158,6 @@ class Search:
         return _Race(
             run.result([best])._replace(objective=scores[[best]]),
             int(np.count_nonzero(behind <= tuning.NEAR)),
-            behind.min(where=finished & (behind > tuning.TIE), initial=np.inf) / self._size,
             float((out.log_likelihood - out.classification)[best]),
         )
 

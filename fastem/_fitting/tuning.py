@@ -67,16 +67,15 @@ FEW_COMPONENTS = 3
 """With more, starts that agree may all have left out the same cluster."""
 AGREED, CRISP = 4, 0.01
 """So many of the first starts agree, and the rows' likeliest components are this sure, as the mean
-of minus the log posterior. At 0.03 there are twice the misses."""
-WIDE_BASIN = 0.2
-"""Or else this share of all the starts agree, and no other optimum is within luck's reach."""
+of minus the log posterior. At 0.03 there are twice the misses. Or else so many of the later
+starts reach the very optimum that was the best of the first."""
 
 # Moves
 
 LEAST_MOVES, MOST_MOVES = 2, 36
 """In one round. With 18 there are nearly twice the misses."""
 IDLE_ROUNDS = 2
-"""In a row, that gain no more than luck could. Starts that agree count as one."""
+"""In a row, that gain no more than luck could. Starts that agree, or many, count as one."""
 GUIDED_FROM, PROBE_STEPS = 4, 5
 """Components from which random moves seldom hit the mark, and steps that show a split's gain."""
 GUIDED_SHARE = 2 / 3
