@@ -63,11 +63,10 @@ class Search:
         """The best fit to the first sample: from a few starts, from many, or from moves as well."""
         n = self._affordable(tuning.START_SHARE, tuning.LEAST_STARTS, tuning.MOST_STARTS)
         # Only where the search is most of a small fit's time is it worth cutting short.
-        hurry = self.model.n_components <= tuning.FEW_COMPONENTS and self._size < tuning.FIRST_ROWS
+        hurry = self.model.n_components <= tuning.FEW_COMPONENTS and self._size < tuning.FEW_ROWS
         n_first = min(n, tuning.FIRST_STARTS) if hurry else n
         best, n_agreed, overlap = self._race(self._starts(init_params, n_first))
-        agreed = n_agreed >= tuning.AGREED
-        if hurry and agreed and overlap < tuning.CRISP:
+        if hurry and n_agreed >= tuning.AGREED and overlap < tuning.CRISP:
             return best
         if n > n_first:
             rival, n_agreed, _ = self._race(self._starts(init_params, n - n_first))
@@ -75,7 +74,7 @@ class Search:
             if confirmed and n_agreed >= tuning.AGREED:
                 return best
             best = _better(best, rival)
-        return self._improved(best, idle=int(agreed or hurry))
+        return self._improved(best, idle=int(hurry))
 
     def _starts(self, init_params: str, n: int) -> Params:
         return draw_starts(self.sample, init_params, n, self._rng)

@@ -63,8 +63,9 @@ which one that has not converged is taken to be on its way to the other."""
 
 # When the starts are enough. Either test saves a third or more of a small fit's time.
 
-FEW_COMPONENTS = 3
-"""With more, starts that agree may all have left out the same cluster."""
+FEW_COMPONENTS, FEW_ROWS = 3, 1000
+"""With more components, starts that agree may all have left out the same cluster. With more rows,
+the search is no longer most of what a peer's fit costs."""
 AGREED, CRISP = 4, 0.01
 """So many of the first starts agree, and the rows' likeliest components are this sure, as the mean
 of minus the log posterior. At 0.03 there are twice the misses. Or else so many of the later
@@ -75,7 +76,7 @@ starts reach the very optimum that was the best of the first."""
 LEAST_MOVES, MOST_MOVES = 2, 36
 """In one round. With 18 there are nearly twice the misses."""
 IDLE_ROUNDS = 2
-"""In a row, that gain no more than luck could. Starts that agree, or many, count as one."""
+"""In a row, that gain no more than luck could. A small fit's many starts count as one."""
 GUIDED_FROM, PROBE_STEPS = 4, 5
 """Components from which random moves seldom hit the mark, and steps that show a split's gain."""
 GUIDED_SHARE = 2 / 3

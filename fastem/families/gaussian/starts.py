@@ -24,15 +24,16 @@ _STANDARD, _OWN, _CLUSTER = range(3)
 _FIRST = ("kmeans", _STANDARD), ("kmeans", _OWN), ("kmeans", _CLUSTER), ("k-means++", _OWN)
 _LATER = (
     *(("random", _STANDARD), ("random_from_data", _STANDARD), ("random", _CLUSTER)),
-    *(("random_from_data", _OWN), ("random", _STANDARD), ("k-means++", _STANDARD)),
+    *(("random_from_data", _OWN), ("random", _STANDARD), ("narrow", _STANDARD)),
 )
 """k-means is right most often, but always in the same way. The hardest known optima draw a fifth
-of the random starts, and none of its."""
+of the random starts, and none of its. A narrow start has one tight component among random rows."""
 
 _LLOYD_STEPS = 20  # with 8, wide rows ended 0.6 lower for each row
 _FEWEST_ROWS, _FEWEST_FOR_EACH = 12, 0.25
 """A cluster of no more rows is outliers, on which a component would collapse. The more components
 there are, the more of them go to the tails, so for each it takes this many rows."""
+_NARROW_SEED = 0.15  # of the usual radius; it finds a tight cluster inside a broad one
 _DISCRETE = 4.0  # how many times less a column of few values counts, in the units of clusters
 _ALIKE = 3.0  # the least contrast among those units that is of use
 _SHARPEST = 30  # times narrower than the column, that its peaks count as
@@ -77,5 +78,6 @@ def seeded(
     spares = rng.integers(sample.size, size=(_LLOYD_STEPS, k))
     means, distances = cloud.settle(means, metrics, moving, _too_few(group, sample.size, k), spares)
     # Equal spheres, as wide as the rows lie from them, so that the first E step shares them out.
-    deviations = units * (distances[:, None] / math.sqrt(group.d))
-    return seeds, group.centred_on(means, np.minimum(deviations, LARGEST)[:, None])
+    radii = np.repeat(distances[:, None] / math.sqrt(group.d), k, axis=1)
+    radii[kind_of == "narrow", 0] *= 1 if group.structure.common else _NARROW_SEED
+    return seeds, group.centred_on(means, np.minimum(units[:, None] * radii[..., None], LARGEST))
