@@ -40,7 +40,9 @@ def test_gaussian_pass(benchmark, kind, pooled, d, k, dtype):
         plan = PooledPlan(means, units, units, LIVE, dtype)
     else:
         plan = CentredPlan(means, units, LIVE, dtype)
-    assert plan.pack()
+    for pack in plan.packers:
+        pack()
+    assert plan.suits()
     check_every_row_counted(benchmark(one_pass(plan, rows, k, dtype)), k)
 
 
