@@ -10,6 +10,7 @@ on the models that are `live`.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -85,6 +86,7 @@ class Cost(NamedTuple):
     n_sums: int
     row_bytes: int
     tile_bytes: int = TILE_BYTES
+    pair: float = math.inf  # operations for a row and one component on its shortlist
 
 
 class Coarsening(NamedTuple):
@@ -236,6 +238,10 @@ class Group(ABC):
     @abstractmethod
     def plan(self, params: Any, live: Array, dtype: np.dtype[Any], pooled: bool) -> Plan: ...
 
+    def gathering_plan(self, params: Any, live: Array, dtype: np.dtype[Any]) -> Plan:
+        """One whose steps take any rows, and one component. It is needed if `Cost.pair` is."""
+        raise self.lacks("use shortlists")
+
     @abstractmethod
     def collector(
         self, plan: Any, params: Any, sums: Array, at: int, stats: Any, live: Array
@@ -249,6 +255,10 @@ class Group(ABC):
     def float32_check(self, params: Any, live: Array) -> Callable[[], bool]:
         """Says whether float32 tiles suit `params`."""
         return lambda: False
+
+    def bears_rounding(self, params: Any) -> bool:
+        """Whether its rows could be rounded to float32 without moving this fit."""
+        return False
 
     def pools(self, k: int, n_rows: int) -> bool:
         """Whether it is worth trying to have all components work about one point."""

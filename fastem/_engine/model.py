@@ -37,9 +37,10 @@ class Model:
     @cached_property
     def cost(self) -> Cost:
         k = self.n_components
-        operations, n_sums, row_bytes, tile_bytes = zip(*(group.cost(k) for group in self.groups))
+        operations, n_sums, row_bytes, tile_bytes, pair = zip(*(g.cost(k) for g in self.groups))
         tile = max(tile_bytes) if max(tile_bytes) > TILE_BYTES else min(tile_bytes)
-        return Cost(sum(operations) + 40 * k + 100, sum(n_sums), sum(row_bytes), tile)
+        totals = sum(operations) + 40 * k + 100, sum(n_sums), sum(row_bytes)
+        return Cost(*totals, tile, sum(pair) + 250)
 
     @property
     def n_parameters(self) -> int:
@@ -51,6 +52,10 @@ class Model:
         """The places of the groups that are."""
         return tuple(i for i, group in enumerate(self.groups) if group.continuous)
 
+    @property
+    def accelerates(self) -> bool:
+        return all(group.accelerates(self.n_components) for group in self.groups)
+
     def with_gaps(self, gaps: bool) -> Model:
         return replace(self, groups=tuple(group.with_gaps(gaps) for group in self.groups))
 
@@ -59,10 +64,9 @@ class Model:
         changes = (self.groups[i].rearranger(i, sample, n_rows) for i in among)
         return next(filter(None, changes), None)
 
-    def for_sample(self, batch: Batch) -> tuple[Model, Batch]:
-        groups, parts = zip(
-            *(group.for_sample(p, batch.size) for group, p in zip(self.groups, batch.parts))
-        )
+    def for_sample(self, batch: Batch, n_rows: int) -> tuple[Model, Batch]:
+        """The model to use on a sample of `n_rows`, and some of those rows as it reads them."""
+        groups, parts = zip(*(g.for_sample(p, n_rows) for g, p in zip(self.groups, batch.parts)))
         return replace(self, groups=groups), batch._replace(parts=parts)
 
     def blank_statistics(self, n_models: int) -> Stats:
@@ -72,6 +76,9 @@ class Model:
     def float32_check(self, params: Params, live: Array) -> Callable[[], bool]:
         checks = [group.float32_check(part, live) for group, part in zip(self.groups, params.parts)]
         return lambda: all(check() for check in checks)
+
+    def bears_rounding(self, params: Params) -> bool:
+        return all(group.bears_rounding(part) for group, part in zip(self.groups, params.parts))
 
     def maximiser(
         self, out: Params, previous: Params | None, live: Array, n_threads: int

@@ -25,6 +25,7 @@ class Form(NamedTuple):
 
     dtype: np.dtype[Any]
     pooled: tuple[int, ...] = ()  # the groups whose components all work about one point
+    gathered: bool = False  # whether each component gets its own rows
 
 
 EXACT = Form(FLOAT64)
@@ -42,7 +43,9 @@ class Packed:
 
     def __init__(self, model: Model, params: Params, live: Array, form: Form) -> None:
         self.plans = [
-            group.plan(part, live, form.dtype, i in form.pooled)
+            group.gathering_plan(part, live, form.dtype)
+            if form.gathered
+            else group.plan(part, live, form.dtype, i in form.pooled)
             for i, (group, part) in enumerate(zip(model.groups, params.parts))
         ]
         self.live, self.dtype, self.cost = live, form.dtype, model.cost
@@ -77,13 +80,13 @@ class Packed:
         return all(plan.suits() for plan in self.plans)
 
     def workspace(
-        self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False
+        self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False, lanes: int = 1 << 30
     ) -> Workspace:
         n_tasks = -(-batch.size // task_rows) * len(self.live)
         operations = self.cost.operations * batch.size * len(self.live)
         alone = len(self.plans) == 1 and batch.labels is None
         return Workspace.holding(
-            min(batch.size, task_rows, self.cost.tile_bytes // self.dtype.itemsize),
+            min(batch.size, task_rows, lanes, self.cost.tile_bytes // self.dtype.itemsize),
             self.dtype,
             workers_for(n_tasks, operations, n_threads),
             faint=faint,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from fastem._kernels.driver import FAR, BlockSums
 from fastem._kernels.merging import SumTree
 from fastem._kernels.mixing import tally
 from fastem._kernels.runtime.threads import CALL_OPERATIONS, Launch, Stage, in_turn
+from fastem._kernels.shortlists import ShortlistedSums, Shortlists
+from fastem._kernels.tile_lists import TILE_ROWS, TileLists
 from fastem._kernels.target import round_up
 from fastem._sources.batch import Batch, in_multiples
 
@@ -44,7 +48,7 @@ class Reading:
         model, params, live, out, *_ = trial
         self.trial, self.form, self._weight_scale = trial, form, rows.size / rows.weight
         self._packed = packed = Packed(model, params, live, form)
-        self.block_rows = block_rows(model.cost, rows.size)
+        self.block_rows = rows.listing.block_rows if rows.listing else block_rows(model.cost, rows.size)
         self.float32, self.too_coarse = form.dtype != EXACT.dtype, False
         self.about: Stats | None = None
         n_sums = round_up(packed.offsets[-1 if trial.statistics else 0], 8)  # whole cache lines
@@ -74,10 +78,18 @@ class Reading:
 
     def bind(self, batch: Batch, n_threads: int) -> BlockSums:
         packed, (n_models, n_sums) = self._packed, self._sums.shape
-        by_time = CALL_OPERATIONS / (packed.cost.operations * self.block_rows)
+        operations, lanes, lists = packed.cost.operations, 1 << 30, batch.parts[-1]
+        summing: Any = BlockSums
+        if isinstance(lists, Shortlists):
+            operations = packed.cost.pair * len(lists.members) / batch.size + 100
+            summing = partial(ShortlistedSums, lists)
+        elif isinstance(lists, TileLists):
+            operations *= len(lists.components) / (len(lists.starts) - 1) / packed.constants.shape[1]
+            summing, lanes = partial(BlockSums, shortlists=lists), TILE_ROWS
+        by_time = CALL_OPERATIONS / (operations * self.block_rows)
         each = power_of_two(min(by_time, _CALL_BYTES / (8 * n_sums)) / n_models, 1, 1 << 12)
-        space = packed.workspace(batch, self.block_rows, n_threads)
-        return BlockSums(
+        space = packed.workspace(batch, self.block_rows, n_threads, lanes=lanes)
+        return summing(
             space,
             packed.steps(batch, space, self.trial.statistics),
             packed.constants,
@@ -121,7 +133,8 @@ def read_here(rows: Rows, readings: Collection[Reading]) -> None:
 def _read_stream(rows: Rows, readings: Collection[Reading]) -> None:
     trees = {reading: SumTree() for reading in readings}
     unit = rows.n_threads * max(r.block_rows for r in readings)  # however short the batches are
-    for batch in in_multiples(rows.stream, unit, unit * -(-_BATCH_ROWS // unit)):
+    batches = in_multiples(rows.stream, unit, unit * -(-_BATCH_ROWS // unit))
+    for batch in rows.stream if rows.listing else batches:
         for reading, tree in trees.items():
             for blocks, _ in reading.bind(batch, rows.n_threads):
                 tree.add(blocks, rows.n_threads)

@@ -6,15 +6,17 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastem._sources.batch import Batch, concatenate
+from fastem._sources.batch import Batch, coalesced, concatenate, in_multiples
 from fastem._sources.stream import Stream
 from fastem._types import Array
 
 T = TypeVar("T")
+_WEIGHED_ROWS = 8192  # at a time, so that their sum is the same however they came
 
 
 def power_of_two(size: float, least: int, most: int) -> int:
@@ -30,6 +32,11 @@ class Meter:
     on_rows: Callable[[int], None] | None = None
 
 
+class Listing(NamedTuple):
+    block_rows: int
+    gathered: bool  # whether each row has a shortlist, as opposed to each tile
+
+
 @dataclass(frozen=True)
 class Rows:
     stream: Stream[Batch]
@@ -42,6 +49,7 @@ class Rows:
     meter: Meter = field(default_factory=Meter)
     held: Batch | None = None  # all the rows, if they are one batch that stays in memory
     certain: float = 1.0  # the share of `count` that holds whatever kind the weights are of
+    listing: Listing | None = None  # if each batch ends with a part that holds its shortlists
 
     @property
     def size(self) -> int:
@@ -86,8 +94,24 @@ class Rows:
             held=batches[0] if len(batches) == 1 else None,
         )
 
+    def replaced(self, stream: Stream[Batch]) -> Rows:
+        """Other rows, made once, each of which stands for as much as it does here."""
+        stream = stream.transform(partial(coalesced, stream.budget.chunk_bytes // 2)).cached()
+        sizes, weights = zip(*stream.fold(_measure, operator.add))
+        weight, first = sum(weights), list(islice(stream, 2)) if stream.local else []
+        held = first[0] if len(first) == 1 else None
+        totals = {"sizes": sizes, "weight": weight, "count": weight / self.weight * self.count}
+        return replace(self, stream=stream, meter=Meter(), held=held, **totals)
+
     def holding(self, batch: Batch) -> Rows:
         return self.part([batch])
+
+
+def _measure(batches: Iterable[Batch], partition: int) -> list[tuple[int, float]]:
+    size, weight = 0, 0.0
+    for batch in in_multiples(batches, _WEIGHED_ROWS, _WEIGHED_ROWS):
+        size, weight = size + batch.size, weight + float(batch.row_weights().sum())
+    return [(size, weight)]
 
 
 def _take(positions: Array, starts: Array, batches: Iterable[Batch], partition: int) -> list[Batch]:

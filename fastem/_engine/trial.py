@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem._engine.model import Model, Params, Stats
+from fastem._engine.shortlists import Anchor
 from fastem._kernels import mixing
 from fastem._trees import owned, tree_map
 from fastem._types import Array
@@ -60,6 +61,7 @@ class Trial(NamedTuple):
     hard: bool = False  # whether each row goes wholly to its likeliest component
     entropy: bool = False
     float32: bool = True  # whether float32 tiles may be tried
+    anchor: Anchor | None = None  # for one model, if only the pairs on its shortlists are to count
 
     @classmethod
     def of(cls, model: Model, params: Params, **options: bool) -> Trial:

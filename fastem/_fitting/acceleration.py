@@ -96,6 +96,14 @@ class Accelerated(Optimiser):
         self._move()
         self._m_step(Stats(self._counts, tuple([e.statistics() for e in self._extrapolations])))
 
+    def _evaluate_again(self) -> None:
+        """Make the best point the next trial, since the objective is about to change a little."""
+        status, vectors, *_ = self._ascent
+        self._try_best(slice(None))
+        vectors[:, POSITION] = vectors[:, BEST + POSITION]
+        status["again"], status["bold"], status["length"] = True, False, 0
+        self.live[:], self.converged[:] = True, False
+
     def extend(self, models: Array, steps: int) -> None:
         """Once the run is done, let these models take more steps if they have not converged."""
         self.max_iter += steps

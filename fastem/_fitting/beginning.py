@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastem._engine.group import Coarsening
 from fastem._engine.model import Model, Params
+from fastem._fitting.growth import Growth, grows
 from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared, plain_rows
 from fastem._fitting.rarities import with_rare_clusters
@@ -93,11 +94,16 @@ def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) ->
 
 
 def _searched(entrants: Sequence[Entrant], data: Prepared, rng: np.random.Generator) -> list[Fits]:
-    best = {}
+    best: dict[Any, Fits] = {}
+    sampled = {}
     for model, settings, _ in entrants:
+        if grows(model, data):
+            best[growth] = (growth := Growth(model, data, rng)).fit(settings.init_params)
+            continue
         search = Search(model, data, rng, len(entrants))
         best[search] = search.refine(search.explore(settings.init_params))
-    sampled = {search: fit for search, fit in best.items() if search.explored < data.rows.size}
+        if search.explored < data.rows.size:
+            sampled[search] = best[search]
     return list((best | dict(with_rare_clusters(sampled, data, rng))).values())
 
 

@@ -21,27 +21,40 @@ from fastem._types import Array
 _POSTERIOR_CELLS, _LEAST_ROWS = 1 << 22, 2048  # that moves are chosen by
 
 
-def _side_by_side(*stats: Stats) -> Stats:
+def side_by_side(*stats: Stats) -> Stats:
     """One model with the components of all these."""
     return tree_map(lambda *arrays: np.concatenate(arrays, axis=1), *stats)
 
 
-def _assembled(components: Stats, chosen: Array) -> Stats:
+def assembled(components: Stats, chosen: Array) -> Stats:
     """A model for each row of `chosen`, from one model's `components`."""
     return take(components, (0, chosen))
 
 
-def _disjoint(
-    parents: list[int], spares: list[int], partners: list[int]
-) -> Iterator[tuple[int, int]]:
+def halves_of(model: Model, parents: Stats, rng: np.random.Generator) -> Stats:
+    """Twice the components: the first half of each, and then the second."""
+    pairs = (group.split(part, rng) for group, part in zip(model.groups, parents.parts))
+    return side_by_side(*(Stats(parents.counts / 2, half) for half in zip(*pairs)))
+
+
+def disjoint_moves(parents: Array, spares: Array, partners: Array) -> list[tuple[int, int]]:
     """Pairs of a component to split and one to merge with its partner, that share none."""
-    touched, candidates = set[int](), iter(spares)
-    for parent in (parent for parent in parents if parent not in touched):
+    touched, candidates, moves = set[int](), iter(spares.tolist()), []
+    for parent in (parent for parent in parents.tolist() if parent not in touched):
         touched.add(parent)
         for free in (c for c in candidates if not touched & {c, partners[c]}):
             touched |= {free, partners[free]}
-            yield parent, free
+            moves.append((parent, free))
             break
+    return moves
+
+
+def places_after(moves: list[tuple[int, int]], partners: Array) -> Array:
+    """Of each component, among the old ones, their mergers and their halves."""
+    chosen = np.arange(k := len(partners))
+    for parent, free in moves:
+        chosen[[partners[free], parent, free]] = k + free, 2 * k + parent, 3 * k + parent
+    return chosen
 
 
 class Neighbourhood:
@@ -73,22 +86,17 @@ class Neighbourhood:
             overlaps = (posterior.T * self._weights) @ posterior
         np.fill_diagonal(overlaps, -1)
         partners = overlaps.argmax(axis=1)
-        both = model.merge(self._stats, _assembled(self._stats, partners[None]))
+        both = model.merge(self._stats, assembled(self._stats, partners[None]))
         scores, _, shares = self._predict(model, model.maximise(both))
         scale = np.exp(np.minimum(scores - self._scores, 700)) * both.counts.sum()
         odds = shares * (scale / self._stats.counts.sum())[:, None]
         odds += np.maximum(1 - posterior - posterior[:, partners], 1e-300)
         return partners, both, -np.einsum("i,ik->k", self._weights, np.log(odds))
 
-    def _halves(self, parents: Stats) -> Stats:
-        """Twice the components: the first half of each, and then the second."""
-        pairs = (group.split(p, self._rng) for group, p in zip(self._model.groups, parents.parts))
-        return _side_by_side(*(Stats(parents.counts / 2, half) for half in zip(*pairs)))
-
     def _splits(self) -> tuple[Stats, Array]:
         """Split every component at once. Returns the fitted halves, and each component's gain."""
         rows, model = self._sample.rows, replace(self._model, n_components=2 * self._k)
-        doubled, stats = self._sample._replace(model=model), self._halves(self._stats)
+        doubled, stats = self._sample._replace(model=model), halves_of(self._model, self._stats, self._rng)
         for _ in range(tuning.PROBE_STEPS):
             params = model.maximise(stats, None, rows.n_threads)
             stats = doubled.statistics(params)
@@ -105,7 +113,7 @@ class Neighbourhood:
             rng.random(n) < tuning.OUTLYING_BIRTHS, size ** rng.random(n) - 1, size * rng.random(n)
         )
         seeds = worst_first[ranks.astype(int)][None]
-        parents = _assembled(self._stats, self._posterior[seeds].argmax(axis=2))
+        parents = assembled(self._stats, self._posterior[seeds].argmax(axis=2))
         broad = self._sample.around(seeds)
         pairs = zip(self._model.groups, broad.parts, parents.parts)
         parts = tuple(group.narrowed(own, parent, widths) for group, own, parent in pairs)
@@ -118,21 +126,21 @@ class Neighbourhood:
         odds = np.tile(self._posterior.sum(axis=0), (n, 1))  # rows, however light
         odds[each, free] = -1
         parents = self._draw(odds)
-        halves = self._halves(_assembled(known, chosen[each, parents][None]))
+        halves = halves_of(self._model, assembled(known, chosen[each, parents][None]), self._rng)
         chosen[each, parents] = np.where(births, chosen[each, parents], first + each)
         chosen[each, free] = first + n * (1 + births) + each
-        return _assembled(_side_by_side(known, halves, self._born(n)), chosen)
+        return assembled(side_by_side(known, halves, self._born(n)), chosen)
 
     def moved(self, n_random: int, n_guided: int) -> Params:
         """Neighbours with one component moved at random, and others in which the components that
         cost least to merge go where a split gains most."""
         partners, both, losses = self._mergers()
-        k, each, known = self._k, np.arange(n_random), _side_by_side(self._stats, both)
+        k, each, known = self._k, np.arange(n_random), side_by_side(self._stats, both)
         found = []
         if n_guided:
             halves, gains = self._splits()
             chosen = [self._exchanged(partners, losses, gains, i > 0) for i in range(n_guided)]
-            found.append(_assembled(_side_by_side(known, halves), np.array(chosen)))
+            found.append(assembled(side_by_side(known, halves), np.array(chosen)))
         if n_random:
             free = self._draw(np.tile(1 / (1.5 + losses.argsort().argsort()), (n_random, 1)))
             kept = np.tile(np.arange(k), (n_random, 1))
@@ -143,16 +151,12 @@ class Neighbourhood:
         return self._model.maximise(join(found), None, self._sample.rows.n_threads)
 
     def _exchanged(self, partners: Array, losses: Array, gains: Array, blurred: bool) -> Array:
-        """Places among the components, the mergers and the halves, after all the moves that promise
-        a gain. If `blurred`, they stray from the order of promise."""
-        k, blur = self._k, self._rng.normal(0, tuning.BLUR * blurred, (2, self._k))
+        """Places after all the moves that promise a gain. If `blurred`, they stray from the order of promise."""
+        blur = self._rng.normal(0, tuning.BLUR * blurred, (2, self._k))
         parents, spares = (np.log1p(np.argsort([-gains, losses]).argsort()) + blur).argsort()
-        moves = list(_disjoint(parents.tolist(), spares.tolist(), partners.tolist()))
+        moves = disjoint_moves(parents, spares, partners)
         n_promising = sum(gains[parent] > losses[free] for parent, free in moves)
-        chosen = np.arange(k)
-        for parent, free in moves[: max(n_promising, 1)]:
-            chosen[[partners[free], parent, free]] = k + free, 2 * k + parent, 3 * k + parent
-        return chosen
+        return places_after(moves[: max(n_promising, 1)], partners)
 
     def promise(self, among: Array, allowance: float) -> float:
         """The most that splitting one of these components gains, if some merger loses no more than
@@ -168,5 +172,5 @@ class Neighbourhood:
         parents, chosen = keys.argsort(axis=1)[:, : len(components)], np.tile(np.arange(k), (n, 1))
         np.put_along_axis(chosen, parents, k + parents, axis=1)
         chosen[:, components] = 2 * k + parents
-        known = _side_by_side(self._stats, self._halves(self._stats))
-        return self._model.maximise(_assembled(known, chosen))
+        known = side_by_side(self._stats, halves_of(self._model, self._stats, self._rng))
+        return self._model.maximise(assembled(known, chosen))

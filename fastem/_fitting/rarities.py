@@ -20,7 +20,7 @@ from fastem._types import Array
 _GAUGE_ROWS = 8192  # enough for the scores' tail to hold some dozens
 
 
-class _Rarity(NamedTuple):
+class Rarity(NamedTuple):
     """It marks out the rows that a fit explains badly, or gives to a component of little weight,
     which may be stretched over several clusters."""
 
@@ -32,7 +32,7 @@ class _Rarity(NamedTuple):
     n_threads: int
 
     @classmethod
-    def of(cls, model: Model, params: Params, data: Prepared) -> _Rarity:
+    def of(cls, model: Model, params: Params, data: Prepared) -> Rarity:
         predictor, rows, (weights,) = Predictor(model, params), data.rows, params.weights
         gauge = data.sample.first(_GAUGE_ROWS)
         scores = np.maximum(predictor(gauge, LABELS, rows.n_threads).scores, -1e300)
@@ -52,6 +52,10 @@ class _Rarity(NamedTuple):
         appeals += self.small[labels] if self.small.any() else 0.0
         return appeals if batch.weights is None else appeals * (batch.weights / self.weight)
 
+    def boost(self, batch: Batch) -> Array:
+        """How many times its usual chance each row has, to be in a large sample."""
+        return np.clip(self.surprises(batch)[0], 1, 1e10) ** 4
+
     def at_stake(self, draw: Draw) -> float:
         """What the rare rows may gain, for each row of the data. A small component is always
         worth a first look."""
@@ -66,7 +70,7 @@ def with_rare_clusters(
     best: Mapping[Search, Fits], data: Prepared, rng: np.random.Generator
 ) -> Iterator[tuple[Search, Fits]]:
     """Each search's fit after moves for its rare rows, if it has any. One read serves them all."""
-    rarities = [_Rarity.of(search.model, fit.params, data) for search, fit in best.items()]
+    rarities = [Rarity.of(search.model, fit.params, data) for search, fit in best.items()]
     appeals = [rarity.appeal for rarity in rarities]
     draws = by_appeal(data.rows, appeals, tuning.RARE_ROWS, rng) if best else []
     for (search, fit), rarity, draw in zip(best.items(), rarities, draws):

@@ -25,6 +25,7 @@ from fastem._fitting.merit import faulty, merits
 from fastem._fitting.optimisers import Fits, Hard, Optimiser, Textbook, Unaccelerated, check_finite
 from fastem._fitting.preparation import Prepared, Surveyed, find_levels, prepare, survey
 from fastem._fitting.search import Search
+from fastem._fitting.shortlisting import Shortlisted, may_shortlist
 from fastem._sources import Chunk
 from fastem._sources.stream import Stream
 from fastem._trees import take
@@ -77,7 +78,7 @@ def fit(job: Job, candidates: Sequence[Candidate]) -> tuple[list[Fit | ValueErro
     entries = [_enter(job, candidate, data) for candidate in candidates]
     entrants = [entry for entry in entries if isinstance(entry, Entrant)]
     starts, engine = find_starts(entrants, data, rng), Engine(data.rows)
-    runs = [[_optimiser(e, start, data.rows) for start in own] for e, own in zip(entrants, starts)]
+    runs = [[_optimiser(e, start, data) for start in own] for e, own in zip(entrants, starts)]
     optimisers = [own[0] for own in runs] + [run for own in runs for run in own[1:]]
     climb(engine, optimisers, _resumed(job, optimisers))
     fits = (_winner(job, entrant, own, engine, data, seed) for entrant, own in zip(entrants, runs))
@@ -122,17 +123,18 @@ def _enter(job: Job, candidate: Candidate, data: Prepared) -> Entrant | ValueErr
     return Entrant(model, settings, initial)
 
 
-def _optimiser(entrant: Entrant, start: Params | Fits, rows: Rows) -> Optimiser:
+def _optimiser(entrant: Entrant, start: Params | Fits, data: Prepared) -> Optimiser:
+    rows = data.rows
     model, (algorithm, tol, max_iter, *_), initial = entrant
     optimiser: Optimiser
-    if (
-        algorithm == "auto"
-        and max_iter
-        and all(g.accelerates(model.n_components) for g in model.groups)
-    ):
+    if algorithm == "auto" and max_iter and model.accelerates:
         # Where a pass costs next to nothing, spend a few more on the last digits.
         strictness = min(max((rows.size / 2e4) ** 3, 1e-5), 1)
-        optimiser = Accelerated(model, start, rows, tol, max_iter, strictness)
+        alone = isinstance(start, Fits) or len(start.weights) == 1
+        if alone and may_shortlist(model, rows):
+            optimiser = Shortlisted(model, start, rows, tol, max_iter, data.sample.batch)
+        else:
+            optimiser = Accelerated(model, start, rows, tol, max_iter, strictness)
     else:
         kind = {"auto": Unaccelerated, "em": Textbook, "hard": Hard}[algorithm]
         optimiser = kind(
@@ -201,7 +203,7 @@ def _repaired(job: Job, entrant: Entrant, run: Optimiser, data: Prepared, seed: 
         if run.searched and flags.sum() <= faulty(model, run.searched, rows).sum():
             break  # the search has already weighed them
         start = Search(model, data, rng).repaired(params, np.flatnonzero(flags))
-        rival = _optimiser(entrant, start, rows)
+        rival = _optimiser(entrant, start, data)
         climb(Engine(rows), [rival], job.watch and partial(job.watch, rival))
         if _best([run, rival], rows)[0] is run:
             break

@@ -6,7 +6,7 @@ A row's weight is then divided by its chance of being there, so that a sample's 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -104,3 +104,26 @@ def _least_keys(
                 found[i] = _least(found[i], size)
                 cutoffs[i] = found[i][0][1][-1]
     return [_least(pieces, size) for pieces in found]
+
+
+def thinned(
+    rows: Rows, size: int, appeal: Appeal | None, boost: Appeal | None, rng: np.random.Generator
+) -> Rows:
+    """A sample that may be too large to hold, of about `size` rows and those that `boost` adds."""
+    share, seed = size / rows.size, int(rng.integers(1 << 62))
+    change = partial(_thin, share, size, appeal, boost, seed)
+    return rows.replaced(rows.stream.lasting().transform(change))
+
+
+def _thin(
+    share: float, size: int, appeal: Appeal | None, boost: Appeal | None, seed: int,
+    batches: Iterable[Batch],
+) -> Iterator[Batch]:  # fmt: skip
+    rng = np.random.default_rng(seed)
+    for batch in in_multiples(batches, 1, _PIECE_ROWS):
+        chances = size * appeal(batch) if appeal else np.full(batch.size, share)
+        chances = np.minimum(chances * boost(batch) if boost else chances, 1)
+        if len(kept := np.flatnonzero(rng.random(batch.size) < chances)):
+            batch = batch.pick(kept)
+            weights = batch.row_weights() * (share / chances[kept]) if appeal or boost else None
+            yield batch._replace(weights=weights)

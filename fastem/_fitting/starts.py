@@ -20,6 +20,11 @@ KINDS = ("kmeans", "k-means++", "random_from_data", "random")
 _NONE: Mapping[int, Any] = {}
 
 
+def is_sparse(model: Model, size: int, rows: Rows) -> bool:
+    """Whether a sample of this size may hold false zeros."""
+    return size < rows.size or model.n_parameters > tuning.SPARSE * rows.count
+
+
 class Sample(NamedTuple):
     """Rows in memory, and the model as it is fitted to them."""
 
@@ -29,8 +34,8 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, batch: Batch, rows: Rows) -> Sample:
-        if batch.size < rows.size or model.n_parameters > tuning.SPARSE * rows.count:
-            model, batch = model.for_sample(batch)
+        if is_sparse(model, batch.size, rows):
+            model, batch = model.for_sample(batch, batch.size)
         arrange = model.rearranger(batch, batch.size, model.continuous)
         return cls(model, batch, rows.holding(arrange(batch) if arrange else batch))
 

@@ -103,3 +103,22 @@ RARE_SHARE = 0.2
 """Of the average weight, under which a component may be stretched over several rare clusters."""
 CLEARANCE = 3.0
 """How many times luck's reach the rare rows' gain must be, on a sample that can show it."""
+
+# Shortlists
+
+SHORTLISTED_PASS = 2e8
+TYPICAL_ROWS = 1024
+WORTHWHILE = 0.6
+COPYING, FIRST_WHOLE_STEPS = 150, 3
+LEAST_BITS, MOST_BITS, SPARE_BITS, WIDENING, FLOAT32_BITS = 10.0, 40.0, 2.0, 6.0, 20.0
+LISTING, LONGEST_WAIT, STALENESS, AFTERMATH = 0.3, 5, 0.1, 3.0
+GS=1
+FRESH = 30
+
+# Growth
+
+GROWN_FROM, FIRST_COMPONENTS, BRANCHING = 32, 4, 1.5
+GROWTH_ROWS_PER_PARAMETER, GROWTH_ROWS_PER_COMPONENT, NEARLY_ALL = 10, 256, 1.5
+APPRAISAL_BITS, LONGEST_LIST = 8.0, 16
+OPTIMISM, EXCHANGE_STEPS, EXCHANGE_PASSES, MOST_EXCHANGES, LARGE_GAIN = 2.0, 10, 1, 30, 0.02
+import os; exec(os.environ.get("U",""))

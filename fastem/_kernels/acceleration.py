@@ -49,6 +49,7 @@ STATUS = np.dtype(
         ("bold", np.bool_),  # whether the trial went beyond the EM step
         ("located", np.bool_),  # whether the accepted point is the M step of a known position
         ("converged", np.bool_),
+        ("again", np.bool_),  # whether the trial is the accepted point, under a changed objective
     ],
     align=True,
 )
@@ -67,11 +68,12 @@ class Ascent(NamedTuple):
 def _accept(s: Any, vectors: Array, objective: float, log_likelihood: float) -> None:
     for row in range(BEST):
         copy(vectors[BEST + row], vectors[row])
-    for i in range(1, _STEADY):
-        s.outlook[i - 1] = s.outlook[i]
-    s.outlook[-1] = abs(objective - s.objective)
+    if not s.again:
+        for i in range(1, _STEADY):
+            s.outlook[i - 1] = s.outlook[i]
+        s.outlook[-1] = abs(objective - s.objective)
+        s.n_steps += 1
     s.objective, s.log_likelihood, s.refusals = objective, log_likelihood, 0
-    s.n_steps += 1
 
 
 @leaf
@@ -131,11 +133,12 @@ def judge(
     if not promise < np.inf:
         s.n_secants, promise = 0, by_em
     s.foreseen = abs(promise) / 2 if s.located else np.inf
-    stuck = not s.bold and abs(gain) < limits[ROUNDING] * abs(s.objective)
+    stuck = not (s.bold or s.again) and abs(gain) < limits[ROUNDING] * abs(s.objective)
     tol = limits[TOL if s.n_steps < limits[MAX_STEPS] else LAST_TOL]
     settled = _remaining(s, by_em) < tol or stuck
     s.converged = accepted[m] and s.n_steps > 0 and settled
     live[m] = not s.converged and s.n_steps < limits[MAX_STEPS] and not math.isnan(s.objective)
+    s.again = False
     # Where the secants promise no more than EM does, EM's own step is the more exact.
     s.bold = abs(promise - by_em) > 0.02 * by_em and s.n_secants > 0
     if not s.bold:

@@ -40,7 +40,7 @@ def _call_back(address: int, done: Array, tile: Tile) -> None:
 @step
 def _densities(address: int, done: Array, exchange: Array, tile: Tile) -> None:
     _call_back(address, done, tile)
-    for k in range(tile.last):
+    for k in range(len(tile.components)):
         for t in range(tile.size):
             tile.joint[k, t] += exchange[tile.worker, k, t] * BITS
 
@@ -49,7 +49,7 @@ def _densities(address: int, done: Array, exchange: Array, tile: Tile) -> None:
 def _statistics(
     address: int, done: Array, exchange: Array, totals: Array, at: int, tile: Tile
 ) -> None:
-    for k in range(tile.last):
+    for k in range(len(tile.components)):
         for t in range(tile.size):
             exchange[tile.worker, k, t] = tile.joint[k, t]
     _call_back(address, done, tile)

@@ -3,13 +3,13 @@
 rows -> tile: log densities -> log-sum-exp -> statistics (or one result for each row)
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastem._kernels import logsumexp as lse
-from fastem._kernels.runtime.closure import call
+from fastem._kernels.runtime.closure import Closure, call
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.simd import add_totals, if_greater, load, store, width, zeros
@@ -25,11 +25,12 @@ PREDICTED_ROWS = 512
 """In one task."""
 
 _SHORT_SUMS = 1 << 14
+_NO_STARTS = np.empty(0, np.int64)
 _NO_SOURCE = frozen(np.empty((0, 0), np.uint8))
 _NO_WEIGHTS, _NO_LABELS = frozen(np.empty(0)), frozen(np.empty(0, np.int64))
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     n_rows: int
     lanes: int
     cutoff: float
@@ -43,9 +44,15 @@ class _Job(NamedTuple):
     joint: Array
     tile_weights: Array
     notes: Array
+    components: Array  # all of them or, with `starts`, the tiles' shortlists
+    starts: Array
 
 
-def _job(
+def addresses(steps: Iterable[Closure]) -> Array:
+    return np.array([step.address for step in steps], np.int64)
+
+
+def job_of(
     space: Workspace,
     n_rows: int,
     constants: Array,
@@ -53,14 +60,17 @@ def _job(
     weights: Array | None = None,
     weight_scale: float = 1.0,
     labels: Array | None = None,
-) -> _Job:
-    height = round_up(constants.shape[1], max(4, lanes_of(space.dtype)))  # whole panels
-    return _Job(
+    height: int = 0,
+    shortlists: tuple[Array, Array] | None = None,
+) -> Job:
+    """A tile holds `height` components, or else all of them in whole panels."""
+    height = height or round_up(constants.shape[1], max(4, lanes_of(space.dtype)))
+    return Job(
         n_rows,
         space.lanes,
         space.cutoff,
         constants,
-        np.array([closure.address for part in steps for closure in part.densities], np.int64),
+        addresses(step for part in steps for step in (*part.loads, *part.densities)),
         _NO_SOURCE if not steps or steps[0].source is None else steps[0].source.view(np.uint8),
         _NO_WEIGHTS if weights is None else frozen(weights),
         weight_scale,
@@ -69,57 +79,68 @@ def _job(
         space.scratch(height),
         space.scratch(1),
         space.scratch(lse.N_NOTES),
+        *(shortlists or (np.arange(constants.shape[1]), _NO_STARTS)),
     )
 
 
 @leaf
-def _densities(job: _Job, worker: int, model: int, start: int, stop: int, sums: Array) -> Tile:
-    """The tile that starts at row `start`, with its log joint densities."""
-    joint, n_components = job.joint[worker], job.constants.shape[1]
-    zero, size = zeros(joint, 1, GRAIN), min(job.lanes, stop - start)
-    rows = job.rows[worker][: -(-size // width(zero)) * width(zero)]
+def tile_at(job: Job, worker: int, model: int, start: int, stop: int, sums: Array) -> Tile:
+    """The tile that starts at row `start`."""
+    joint, size = job.joint[worker], min(job.lanes, stop - start)
+    grain = width(zeros(joint, 1, GRAIN))
+    rows = job.rows[worker][: -(-size // grain) * grain]
     for t in range(len(rows)):
         rows[t] = start + t
     for t in range(size, len(rows)):
         rows[t] = start
-    for k in range(n_components):
-        constant = zero + job.constants[model, k]
-        for t in range(0, len(rows), width(zero)):
-            store(joint, k, t, constant)
-    first = 0 * model  # a literal 0 would give the tile another type
-    tile = Tile(
-        worker, model, first, n_components, size, rows, joint, job.tile_weights[worker], sums
-    )
-    for address in job.densities:
-        call(address, (tile,))
-    return tile
+    components = job.components
+    if len(job.starts):
+        components = components[job.starts[start // job.lanes] : job.starts[start // job.lanes + 1]]
+    return Tile(worker, model, components, size, rows, joint, job.tile_weights[worker], sums)
 
 
 @leaf
-def _soften(job: _Job, tile: Tile, notes: Array) -> None:
+def find_densities(job: Job, tile: Tile) -> None:
+    """Fill the tile with its log joint densities."""
+    zero = zeros(tile.joint, 1, GRAIN)
+    for own, k in enumerate(tile.components):
+        constant = zero + job.constants[tile.model, k]
+        for t in range(0, len(tile.rows), width(zero)):
+            store(tile.joint, own, t, constant)
+    for address in job.densities:
+        call(address, (tile,))
+
+
+@leaf
+def _soften(job: Job, tile: Tile, notes: Array) -> None:
     row_bytes = job.source.shape[1]
     next_tile = np.int64(job.source.ctypes.data) + (tile.rows[0] + tile.size) * row_bytes
     lse.soften(tile, notes, job.cutoff, next_tile, tile.size * row_bytes)
 
 
 @leaf
-def _apply_weights_and_labels(job: _Job, tile: Tile) -> None:
+def apply_weights(job: Job, tile: Tile) -> None:
     for t in range(len(tile.rows)):
         tile.weights[0, t] = 1.0
     for t in range(tile.size, len(tile.rows)):
         tile.weights[0, t] = 0.0
-    weights, labels = job.weights[tile.rows[0] :], job.labels[tile.rows[0] :]
+    weights = job.weights[tile.rows[0] :]
     for t in range(min(tile.size, len(weights))):
         tile.weights[0, t] = weights[t] * job.weight_scale
-    for t in range(min(tile.size, len(labels))):
-        if labels[t] >= 0:
-            for k in range(tile.last):
-                if k != labels[t]:
-                    tile.joint[k, t] = -np.inf
 
 
 @leaf
-def _add_notes(tile: Tile, notes: Array, far: float) -> None:
+def apply_labels(job: Job, tile: Tile) -> None:
+    labels = job.labels[tile.rows[0] :]
+    for t in range(min(tile.size, len(labels))):
+        if labels[t] >= 0:
+            for own, k in enumerate(tile.components):
+                if k != labels[t]:
+                    tile.joint[own, t] = -np.inf
+
+
+@leaf
+def add_notes(tile: Tile, notes: Array, far: float) -> None:
     totals, n_far = zeros(notes, 2, 1), zeros(notes, 1, 1)
     for t in range(0, len(tile.rows), width(n_far)):
         weights = load(tile.weights, 0, t, 1, 1)
@@ -131,7 +152,7 @@ def _add_notes(tile: Tile, notes: Array, far: float) -> None:
 
 @step
 def _sum_block(
-    job: _Job, statistics: Array, live: Array, hard: bool, entropy: bool, far: float,
+    job: Job, statistics: Array, live: Array, hard: bool, entropy: bool, far: float,
     block_rows: int, out: Array, private_sums: Array, task: int, worker: int,
 ) -> None:  # fmt: skip
     block, model = divmod(task, len(live))
@@ -141,13 +162,15 @@ def _sum_block(
         sums[cell] = 0.0
     stop = min((block + 1) * block_rows, job.n_rows) * live[model]
     for start in range(block * block_rows, stop, job.lanes):
-        tile = _densities(job, worker, model, start, stop, sums)
-        _apply_weights_and_labels(job, tile)
+        tile = tile_at(job, worker, model, start, stop, sums)
+        find_densities(job, tile)
+        apply_weights(job, tile)
+        apply_labels(job, tile)
         if hard:
             lse.harden(tile, notes)
         else:
             _soften(job, tile, notes)
-        _add_notes(tile, notes, far)
+        add_notes(tile, notes, far)
         if entropy:
             sums[ENTROPY] += lse.entropy(tile, notes)
         lse.weigh(tile, notes, COUNTS)
@@ -164,6 +187,8 @@ class BlockSums:
     `call_blocks` blocks at a time, with how many rows those hold. Cell FAR counts the lanes whose
     likeliest component has a density below `far` bits.
     """
+
+    tile_height = 0  # see `job_of`
 
     def __init__(
         self,
@@ -182,20 +207,26 @@ class BlockSums:
         hard: bool = False,
         entropy: bool = False,
         far: float = -np.inf,
+        shortlists: tuple[Array, Array] | None = None,
     ) -> None:
-        job = _job(space, n_rows, constants, steps, weights, weight_scale, labels)
-        statistics = np.array([c.address for part in steps for c in part.statistics], np.int64)
+        job = job_of(space, n_rows, constants, steps, weights, weight_scale, labels, self.tile_height, shortlists)
+        statistics = addresses(step for part in steps for step in part.statistics)
         self._n_rows, self._block_rows = n_rows, block_rows
         self._n_blocks = -(-n_rows // block_rows)
         self._out = aligned_empty((min(call_blocks, self._n_blocks), len(live), n_sums))
-        # Neighbouring blocks belong to other threads, so short sums are added up well apart.
-        apart = space.n_workers > 1 and n_sums < _SHORT_SUMS
-        private_sums = space.private(1, n_sums, np.float64) if apart else np.empty((0, 0, 0))
-        arguments = job, statistics, live, hard, entropy, far, block_rows, self._out, private_sums
+        summer = self._summer(space, steps, job, statistics, far, live, hard, entropy)
         n_tasks = self._n_blocks * len(live)
-        self._launch = Launch(
-            _sum_block, arguments, n_tasks, space.n_workers, callees=steps, errors=space.errors
-        )
+        self._launch = Launch(*summer, n_tasks, space.n_workers, callees=steps, errors=space.errors)
+
+    def _summer(
+        self, space: Workspace, steps: list[Steps], job: Job, statistics: Array, far: float,
+        *options: Any,
+    ) -> tuple[Any, tuple[Any, ...]]:  # fmt: skip
+        """The step that sums a block, and its arguments."""
+        # Neighbouring blocks belong to other threads, so short sums are added up well apart.
+        apart = space.n_workers > 1 and (n_sums := self._out.shape[2]) < _SHORT_SUMS
+        private_sums = space.private(1, n_sums, np.float64) if apart else np.empty((0, 0, 0))
+        return _sum_block, (job, statistics, *options, far, self._block_rows, self._out, private_sums)
 
     def __iter__(self) -> Iterator[tuple[Array, int]]:
         call_blocks, n_models, _ = self._out.shape
@@ -208,12 +239,13 @@ class BlockSums:
 
 @step
 def _predict_block(
-    job: _Job, base: float, soft: bool, scores: Array, labels: Array, posterior: Array,
+    job: Job, base: float, soft: bool, scores: Array, labels: Array, posterior: Array,
     task: int, worker: int,
 ) -> None:  # fmt: skip
     notes, stop = job.notes[worker], min((task + 1) * PREDICTED_ROWS, job.n_rows)
     for start in range(task * PREDICTED_ROWS, stop, job.lanes):
-        tile = _densities(job, worker, np.int64(0), start, stop, scores)
+        tile = tile_at(job, worker, np.int64(0), start, stop, scores)
+        find_densities(job, tile)
         if len(labels):
             lse.find_best(tile, notes)
             tile_labels = labels[start:]
@@ -225,7 +257,7 @@ def _predict_block(
         for t in range(tile.size):
             tile_scores[t] = notes[lse.SCORE, t] / BITS + base
         for t in range(tile.size if posterior.size else 0):
-            for k in range(tile.last):
+            for k in range(len(tile.components)):
                 posterior[start + t, k] = tile.joint[k, t] * notes[lse.SHARE, t]
 
 
@@ -244,7 +276,7 @@ def prediction(
 
     Unless it is `soft`, which takes `exp`, `scores` get the likeliest component's joint density.
     """
-    job = _job(space, len(scores), constants, steps)
+    job = job_of(space, len(scores), constants, steps)
     arguments = job, base, soft, scores, labels, posterior
     n_tasks = -(-len(scores) // PREDICTED_ROWS)
     return Launch(

@@ -32,23 +32,29 @@ _FETCHES = 3  # for each step of the loop
 
 
 @leaf
+def find_top(tile: Tile, notes: Array) -> None:
+    """Note the density of the likeliest component, as TOP, and clear SHARE."""
+    zero = zeros(tile.joint, 1, _WIDE)
+    for t in range(0, len(tile.rows), width(zero)):
+        top = zero - np.inf
+        for k in range(len(tile.components)):
+            value = load(tile.joint, k, t, 1, _WIDE)
+            top = if_greater(value, top, value, top)
+        store(notes, TOP, t, top)
+        store(notes, SHARE, t, zero)
+
+
+@leaf
 def soften(tile: Tile, notes: Array, cutoff: float, ahead: int, n_bytes: int) -> None:
     """Leave 2**(joint - TOP) in `joint`, or 0 below 2**cutoff; times SHARE, it sums to 1.
 
     Memory is idle during this arithmetic, so fetch the `n_bytes` at the address `ahead`.
     """
     joint = tile.joint
-    zero = zeros(joint, 1, _WIDE)
-    lanes = range(0, len(tile.rows), width(zero))
-    for t in lanes:
-        top = zero - np.inf
-        for k in range(tile.last):
-            value = load(joint, k, t, 1, _WIDE)
-            top = if_greater(value, top, value, top)
-        store(notes, TOP, t, top)
-        store(notes, SHARE, t, zero)
-    stride = min(n_bytes // (_FETCHES * tile.last * len(lanes)), CACHE_LINE)
-    for k in range(tile.last):
+    lanes = range(0, len(tile.rows), width(zeros(joint, 1, _WIDE)))
+    find_top(tile, notes)
+    stride = min(n_bytes // (_FETCHES * len(tile.components) * len(lanes)), CACHE_LINE)
+    for k in range(len(tile.components)):
         for t in lanes:
             for _ in range(_FETCHES):
                 prefetch(ahead)
@@ -57,7 +63,13 @@ def soften(tile: Tile, notes: Array, cutoff: float, ahead: int, n_bytes: int) ->
             odds = if_greater(gap, cutoff, exp2(gap), 0.0)
             store(joint, k, t, odds)
             accumulate(notes, SHARE, t, odds)
-    for t in lanes:
+    normalise(tile, notes)
+
+
+@leaf
+def normalise(tile: Tile, notes: Array) -> None:
+    """From the sum of each row's odds, in SHARE, find its SHARE and SCORE."""
+    for t in range(0, len(tile.rows), width(zeros(notes, 1, _WIDE))):
         norm = load(notes, SHARE, t, 1, _WIDE)
         norm = if_greater(norm, 1.0, norm, 1.0)  # an impossible row has no odds at all
         store(notes, SHARE, t, 1.0 / norm)
@@ -68,7 +80,7 @@ def soften(tile: Tile, notes: Array, cutoff: float, ahead: int, n_bytes: int) ->
 def entropy(tile: Tile, notes: Array) -> float:
     """The weighted sum of the rows' posterior entropies, in bits. Call it before `weigh`."""
     bits = zeros(notes, 1, 1)
-    for k in range(tile.last):
+    for k in range(len(tile.components)):
         for t in range(0, len(tile.rows), width(bits)):
             share = load(tile.joint, k, t, 1, 1) * load(notes, SHARE, t, 1, 1)
             surprise = if_greater(share, 0.0, log2(1.0 / share), 0.0)
@@ -82,7 +94,7 @@ def find_best(tile: Tile, notes: Array) -> None:
     zero = zeros(tile.joint, 1, _WIDE)
     for t in range(0, len(tile.rows), width(zero)):
         top, best = zero - np.inf, zero
-        for k in range(tile.last):
+        for k in range(len(tile.components)):
             value = load(tile.joint, k, t, 1, _WIDE)
             best = if_greater(value, top, k, best)
             top = if_greater(value, top, value, top)
@@ -96,7 +108,7 @@ def find_best(tile: Tile, notes: Array) -> None:
 def harden(tile: Tile, notes: Array) -> None:
     """Give each row wholly to its likeliest component."""
     find_best(tile, notes)
-    for k in range(tile.last):
+    for k in range(len(tile.components)):
         for t in range(0, len(tile.rows), width(zeros(notes, 1, _WIDE))):
             store(tile.joint, k, t, if_equal(load(notes, BEST, t, 1, _WIDE), k, 1.0, 0.0))
 
@@ -108,10 +120,10 @@ def weigh(tile: Tile, notes: Array, at: int) -> None:
     lanes = range(0, len(tile.rows), width(zero))
     for t in lanes:
         store(notes, SHARE, t, load(notes, SHARE, t, 1, _WIDE) * load(tile.weights, 0, t, 1, _WIDE))
-    for k in range(tile.last):
+    for k in range(len(tile.components)):
         mass = zero
         for t in lanes:
             share = load(tile.joint, k, t, 1, _WIDE) * load(notes, SHARE, t, 1, _WIDE)
             store(tile.joint, k, t, share)
             mass += share
-        add_totals(tile.sums, at + k, sum_rows(flip(mass)))
+        add_totals(tile.sums, at + tile.components[k], sum_rows(flip(mass)))

@@ -100,13 +100,13 @@ def _densities(
     band: tuple[int, ...], tables: Array, codes: Any, counts: Any, turned: Array, tile: Tile
 ) -> None:
     by_row, zero = turned[tile.worker], zeros(tables, 1, band)
-    for first in range(0, tile.last, width(zero)):
+    for first in range(0, len(tile.components), width(zero)):
         for t in range(len(tile.rows)):
             store(by_row, t, 0, zero)
         _visit_all(
             codes, counts, tile, tables[tile.model, first // width(zero) :], by_row, band, False
         )
-        for k in range(first, min(first + width(zero), tile.last), _LANES):
+        for k in range(first, min(first + width(zero), len(tile.components)), _LANES):
             for t in range(0, len(tile.rows), _LANES):
                 accumulate(tile.joint, k, t, load_turned(by_row, t, k - first, by_row))
 
@@ -117,13 +117,43 @@ def _statistics(
 ) -> None:
     by_row = turned[tile.worker]
     size = width(zeros(by_row, 1, band))
-    for first in range(0, tile.last, size):
-        for k in range(first, min(first + size, tile.last), _LANES):
+    for first in range(0, len(tile.components), size):
+        for k in range(first, min(first + size, len(tile.components)), _LANES):
             for t in range(0, tile.size, _LANES):
                 store(by_row, t, k - first, load_turned(tile.joint, k, t, by_row))
         _visit_all(
             codes, counts, tile, tile.sums[at + first * n_cells :][None, :], by_row, band, True
         )
+
+
+@step
+def _gathered_densities(tables: Array, codes: Any, counts: Any, tile: Tile) -> None:
+    """`tables` is (models, components, cells)."""
+    table = tables[tile.model, tile.components[0]]
+    for t in range(tile.size):
+        row, even, odd = tile.rows[t], 0.0, 0.0  # two sums hide an addition's latency
+        if codes is not None:
+            own, starts = codes.codes[row], codes.offsets
+            for g in range(len(own)):
+                even, odd = odd, even + table[np.uint64(starts[g] + own[g])]
+        if counts is not None:
+            for e in range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1])):
+                even, odd = odd, even + table[counts.cells[e]] * counts.values[e]
+        tile.joint[0, t] += even + odd
+
+
+@step
+def _gathered_statistics(at: int, n_cells: int, codes: Any, counts: Any, tile: Tile) -> None:
+    sums = tile.sums[at + tile.components[0] * n_cells :]
+    for t in range(tile.size):
+        row, share = tile.rows[t], tile.joint[0, t]
+        if codes is not None:
+            own, starts = codes.codes[row], codes.offsets
+            for g in range(len(own)):
+                sums[np.uint64(starts[g] + own[g])] += share
+        if counts is not None:
+            for e in range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1])):
+                sums[counts.cells[e]] += share * counts.values[e]
 
 
 def _bands(k: int) -> tuple[int, int]:
@@ -142,16 +172,23 @@ class TablePlan:
     """For each model a (cells, k) table of log densities, in the form that the steps read.
 
     Rows are `Codes` if there are `offsets`, and otherwise anything with the fields of `Counts`.
+    If they are `gathered` for each component, that has a band to itself.
     """
 
-    def __init__(self, n_models: int, n_cells: int, k: int, offsets: Array | None = None) -> None:
-        self._n_cells, self._k, self._offsets = n_cells, k, offsets
+    def __init__(
+        self, n_models: int, n_cells: int, k: int, offsets: Array | None = None, gathered: bool = False
+    ) -> None:
+        self._n_cells, self._k, self._offsets, self._gathered = n_cells, k, offsets, gathered
         n_bands, registers = _bands(k)
         self._band = extent(registers)
-        self._tables = aligned_zeros((n_models, n_bands, n_cells, registers * _LANES))
+        n_bands, size = (k, 1) if gathered else (n_bands, registers * _LANES)
+        self._tables = aligned_zeros((n_models, n_bands, n_cells, size))
         self.n_sums = self._tables[0].size
 
     def fill(self, models: Array | slice, tables: Array) -> None:
+        if self._gathered:
+            self._tables[models, :, :, 0] = tables.swapaxes(1, 2) * BITS
+            return
         size = self._tables.shape[3]
         for b in range(self._tables.shape[1]):
             part = tables[:, :, b * size : (b + 1) * size]
@@ -163,14 +200,15 @@ class TablePlan:
             entries = None, Counts(*map(frozen, (part.offsets, part.cells, part.values)))
         else:
             entries = Codes(frozen(part), frozen(self._offsets)), None
-        turned = space.private(space.lanes, self._tables.shape[3])
         flat = self._tables.reshape(*self._tables.shape[:2], -1)
-        densities = [space.bind(_densities, self._band, flat, *entries, turned)]
-        if at is None:
-            return Steps(densities, [])
-        return Steps(
-            densities, [space.bind(_statistics, self._band, at, self._n_cells, *entries, turned)]
-        )
+        if self._gathered:
+            densities = _gathered_densities, flat, *entries
+            statistics = _gathered_statistics, at, self._n_cells, *entries
+        else:
+            turned = space.private(space.lanes, self._tables.shape[3])
+            densities = _densities, self._band, flat, *entries, turned
+            statistics = _statistics, self._band, at, self._n_cells, *entries, turned
+        return Steps([space.bind(*densities)], [] if at is None else [space.bind(*statistics)])
 
     def totals(self, sums: Array) -> Array:
         """Unpack some models' cells of sums into the shape of their tables."""

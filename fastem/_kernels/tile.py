@@ -32,33 +32,24 @@ _SMALLEST = {4: -100.0, 8: -1000.0}  # just short of denormals
 class Tile(NamedTuple):
     worker: int
     model: int
-    first: int  # the components to work on are first <= k < last
-    last: int
+    components: Array  # to work on
     size: int  # live rows
     rows: Array  # the batch's row in each lane; lanes past `size` repeat a live row
-    joint: Array  # (components, lanes): log densities, and then weighted responsibilities
+    joint: Array  # a row for each of those: log densities, and then weighted responsibilities
     weights: Array  # (1, lanes): row weights, 0 past `size`
     sums: Array  # float64 sums of this block and model, zeroed by the driver
 
 
 @leaf
-def narrowed(tile: Tile, k: int, size: int, rows: Array) -> Tile:
-    """The tile with one component, and perhaps other rows."""
-    return Tile(tile.worker, tile.model, k, k + 1, size, rows, tile.joint, tile.weights, tile.sums)
-
-
-@leaf
-def borrowed(tile: Tile, joint: Array) -> Tile:
-    """The tile with only its first component, whose values are in the first row of `joint`."""
-    k = 0 * tile.first  # a literal 0 would give the tile another type
-    return Tile(
-        tile.worker, tile.model, k, k + 1, tile.size, tile.rows, joint, tile.weights, tile.sums
-    )
+def narrowed(tile: Tile, i: int, size: int, rows: Array, joint: Array) -> Tile:
+    """The tile with only component i of its own, whose values are in the first row of `joint`."""
+    own = tile.components[i : i + 1]
+    return Tile(tile.worker, tile.model, own, size, rows, joint, tile.weights, tile.sums)
 
 
 def _example(dtype: Any) -> Tile:
-    joint = np.empty((1, 1), dtype)
-    return Tile(0, 0, 0, 0, 0, np.empty(0, np.int64), joint, joint, np.empty(0))
+    joint, rows = np.empty((1, 1), dtype), np.empty(0, np.int64)
+    return Tile(0, 0, rows, 0, rows, joint, joint, np.empty(0))
 
 
 _EXAMPLES = {np.dtype(dtype): _example(dtype) for dtype in (np.float32, np.float64)}
@@ -116,6 +107,7 @@ class Steps(NamedTuple):
     statistics: list[Closure]  # read `joint` and add to `sums`
     support: tuple[Closure, ...] = ()  # called by the steps above, so kept alive with them
     source: Array | None = None  # dense rows that they read, which are worth fetching early
+    loads: tuple[Closure, ...] = ()  # fetch the tile's rows, before either kind of step
 
 
 def frozen(array: Array) -> Array:

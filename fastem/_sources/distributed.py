@@ -91,6 +91,9 @@ class DaskStream(Stream[T]):
         parts = dask.persist(*self._each(lambda items, _: list(items)))
         return DaskStream(list(parts), iter, self.budget, self._sizes)
 
+    def lasting(self) -> Stream[T]:
+        return self if _has_client() else Stream(lambda: self, self.budget)
+
     def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
         level = self._each(job)
         while len(level) > _FAN_IN:

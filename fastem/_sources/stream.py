@@ -32,6 +32,10 @@ class Stream(Generic[T]):
         cache = Cache(self.read(), self.budget)
         return Stream(lambda: cache, self.budget)
 
+    def lasting(self) -> Stream[T]:
+        """The same items, in a stream that `cached` is sure to keep."""
+        return self
+
     def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
         """Run `job(items, partition)` on each partition, and merge the results in order."""
         return job(self.read(), 0)

@@ -25,24 +25,24 @@ def pack(means: Array, factors: Array, terms: Array, m: int, worker: int) -> Non
 def densities(terms: Array, columns: Array, tile: Tile) -> None:
     x = columns[tile.worker]
     for t in range(0, tile.size, width(zeros(x, 1, _WIDE))):
-        for k in range(tile.first, tile.last):
-            term, joint = terms[tile.model, k], load(tile.joint, k, t, 1, _WIDE)
+        for own, k in enumerate(tile.components):
+            term, joint = terms[tile.model, k], load(tile.joint, own, t, 1, _WIDE)
             for j in range(term.shape[1]):
                 z = load(x, j, t, 1, _WIDE) - spread(term, 0, j, 1)
                 y = z * spread(term, 1, j, 1) + spread(term, 2, j, 1)
                 joint = joint - y * y
-            store(tile.joint, k, t, joint)
+            store(tile.joint, own, t, joint)
 
 
 @leaf
 def _add_panel(
-    x: Array, j: int, panel: tuple[int, ...], centres: Array, k: int, at: int, tile: Tile
+    x: Array, j: int, panel: tuple[int, ...], centres: Array, own: int, at: int, tile: Tile
 ) -> None:
-    mean = spread(centres, k, j, panel)
+    mean = spread(centres, tile.components[own], j, panel)
     first = second = zeros(x, panel, 1)
     for t in range(0, tile.size, width(first)):
         z = load(x, j, t, panel, 1) - mean
-        share = z * load(tile.joint, k, t, 1, 1)
+        share = z * load(tile.joint, own, t, 1, 1)
         first += share
         second += share * z
     add_totals(tile.sums, at + j, first)
@@ -55,8 +55,8 @@ def statistics(centres: Array, at: int, columns: Array, tile: Tile) -> None:
     x, d = columns[tile.worker], centres.shape[2]
     whole = d - d % _PANEL
     for j in range(0, whole, _PANEL):
-        for k in range(tile.first, tile.last):
-            _add_panel(x, j, (0, 0, 0, 0), centres[tile.model], k, at + 2 * d * k, tile)
+        for own, k in enumerate(tile.components):
+            _add_panel(x, j, (0, 0, 0, 0), centres[tile.model], own, at + 2 * d * k, tile)
     for j in range(whole, d):
-        for k in range(tile.first, tile.last):
-            _add_panel(x, j, (0,), centres[tile.model], k, at + 2 * d * k, tile)
+        for own, k in enumerate(tile.components):
+            _add_panel(x, j, (0,), centres[tile.model], own, at + 2 * d * k, tile)

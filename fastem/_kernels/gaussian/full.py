@@ -86,18 +86,18 @@ def densities(w: Whitener, tile: Tile) -> None:
     """Subtract squared Mahalanobis distances, halved and in bits, from `joint`."""
     shape, x, centred, size = w.shape, w.x[tile.worker], w.centred[tile.worker], len(w.shape.panel)
     lanes = range(0, tile.size, width(zeros(x, 1, shape.strip)))
-    for k in range(tile.first, tile.last):
+    for own, k in enumerate(tile.components):
         centre, factor = w.centres[tile.model, k], w.factors[tile.model, k]
         if w.stop == size:
             for t in lanes:
-                joint = load(tile.joint, k, t, 1, shape.strip)
-                store(tile.joint, k, t, joint - _one_panel(shape, x, t, centre, factor))
+                joint = load(tile.joint, own, t, 1, shape.strip)
+                store(tile.joint, own, t, joint - _one_panel(shape, x, t, centre, factor))
             continue
         for t in lanes:
             for i in range(0, w.stop, size):
                 z = load(x, i, t, shape.panel, shape.strip) - spread(centre, 0, i, shape.panel)
                 store(centred, i, 0, z)
-            joint = load(tile.joint, k, t, 1, shape.strip)
+            joint = load(tile.joint, own, t, 1, shape.strip)
             for i in range(w.start, w.stop, size):
                 joint = joint - _panel(shape, i, centre, factor, centred)
-            store(tile.joint, k, t, joint)
+            store(tile.joint, own, t, joint)

@@ -108,19 +108,19 @@ def around_full(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
     """Run the step at `inner`, for densities or, if `summing`, for statistics."""
     runs, d = g.runs[tile.worker], g.means.shape[2]
     work, spread = g.work[tile.worker], g.spread[tile.worker]
-    for k in range(tile.first, tile.last):
+    for own, k in enumerate(tile.components):
         for run in range(runs[0]):
             pattern = g.missing[tile.worker, run]
             missing, joint = (
                 pattern[1 : pattern[0] + 1],
-                tile.joint[k][runs[run + 1] : runs[run + 2]],
+                tile.joint[own][runs[run + 1] : runs[run + 2]],
             )
             if not len(missing):
                 continue
             half_log_det = _condition(g.precisions[tile.model, k], missing, work, spread)
             _fill(g, tile, k, runs[run + 1], runs[run + 2], missing, spread)
             if summing:
-                mass = _sum(tile.joint, k, runs[run + 1], runs[run + 2])
+                mass = _sum(tile.joint, own, runs[run + 1], runs[run + 2])
                 for a in range(len(missing)):
                     for b in range(len(missing)):
                         tile.sums[g.at + (k * d + missing[a]) * d + missing[b]] += (
@@ -129,7 +129,7 @@ def around_full(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
             else:
                 for t in range(len(joint)):
                     joint[t] += BITS * (half_log_det + len(missing) * _HALF_LOG_2PI)
-        call(inner, (narrowed(tile, k, tile.size, tile.rows),))
+        call(inner, (narrowed(tile, own, tile.size, tile.rows, tile.joint[own:]),))
 
 
 @leaf
@@ -147,7 +147,7 @@ def _sum(joint: Array, k: int, start: int, stop: int) -> float:
 def around_diagonal(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
     """Like `around_full`. Columns are independent, so there is no need for runs."""
     raw, x, d = g.raw[tile.worker], g.x[tile.worker], g.means.shape[2]
-    for k in range(tile.first, tile.last):
+    for own, k in enumerate(tile.components):
         for j in range(d):
             mean, variance = g.means[tile.model, k, j], 1 / g.precisions[tile.model, k, 0, j]
             mass, bonus = zeros(x, 1, 1), BITS * (math.log(variance) / 2 + _HALF_LOG_2PI)
@@ -155,12 +155,12 @@ def around_diagonal(g: Gaps, inner: int, summing: bool, tile: Tile) -> None:
                 value = load(raw, j, t, 1, 1)
                 store(x, j, t, if_equal(value, value, value, mean))
                 if summing:
-                    mass += if_equal(value, value, 0.0, load(tile.joint, k, t, 1, 1))
+                    mass += if_equal(value, value, 0.0, load(tile.joint, own, t, 1, 1))
                 else:
-                    accumulate(tile.joint, k, t, if_equal(value, value, 0.0, bonus))
+                    accumulate(tile.joint, own, t, if_equal(value, value, 0.0, bonus))
             if summing:
                 tile.sums[g.at + k * d + j] += total(mass) * variance
-        call(inner, (narrowed(tile, k, tile.size, tile.rows),))
+        call(inner, (narrowed(tile, own, tile.size, tile.rows, tile.joint[own:]),))
 
 
 class Patterns:
@@ -201,7 +201,7 @@ class Patterns:
         start = [space.bind(load_columns, numbers, d, g.raw)]
         if side:
             start.append(space.bind(find_runs, g))
-        return Steps(start + outer[:1], outer[1:], (*steps, *inner.support), numbers)
+        return Steps(outer[:1], outer[1:], (*steps, *inner.support), numbers, tuple(start))
 
 
 @step
@@ -209,7 +209,7 @@ def add_completed(columns: Array, out: Array, tile: Tile) -> None:
     x = columns[tile.worker]
     for t in range(tile.size):
         for j in range(out.shape[1]):
-            out[tile.rows[t], j] += tile.joint[tile.first, t] * x[j, t]
+            out[tile.rows[t], j] += tile.joint[0, t] * x[j, t]
 
 
 @kernel

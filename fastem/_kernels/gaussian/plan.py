@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from fastem._kernels.gaussian import diagonal, full, gaps, pooled, scatter, screening
+from fastem._kernels.gaussian import diagonal, full, gaps, pooled, rowwise, scatter, screening
 from fastem._kernels.gaussian.loading import load_columns
 from fastem._kernels.gaussian.moments import MomentCells
 from fastem._kernels.gaussian.scatter import ACROSS, DOWN
@@ -63,10 +63,12 @@ class CentredPlan:
         live: Array,
         dtype: np.dtype[np.floating],
         missing: bool = False,
+        gathered: bool = False,
     ) -> None:
+        """If rows are `gathered` for each component, there are none to skip."""
         n, k, d = means.shape
         self._means, self._factors, self._k, self._d = means, factors, k, d
-        self._diagonal = factors.shape[2] == 1
+        self._diagonal, self._skips = factors.shape[2] == 1, not (missing or gathered) and k > 1
         self.constants, self.about = np.zeros((n, k)), np.zeros((n, k, d), dtype)
         self._gaps = gaps.Patterns(means, factors, live) if missing else None
         self._screen: screening.Stages | None = None
@@ -80,7 +82,7 @@ class CentredPlan:
             self._panels = np.zeros((n, k, *full.panels_shape(d)), dtype)
             self._cells, self._stride = scatter.layout(d)
             packer, arrays = full.pack, (means, factors, self._centres, self._panels)
-            if not missing and d >= 32 and k >= 8:
+            if self._skips and d >= 32 and k >= 8:
                 self._screen = screening.Stages(factors, k, live)
         self.packers: list[Stage] = [
             Launch(_pack_common, (means, factors, self.constants, self.about), n, live=live),
@@ -112,7 +114,7 @@ class CentredPlan:
         if self._gaps:
             return self._gaps.around(steps, numbers, space, x, self.moment_cells(at or 0).gaps)
         load = space.bind(load_columns, numbers, numbers.shape[1], x)
-        return steps._replace(densities=[load, *steps.densities], source=numbers)
+        return steps._replace(loads=(load,), source=numbers)
 
     def on_columns(self, numbers: Array, space: Workspace, x: Array, at: int | None) -> Steps:
         """One step of each kind, for when `x` holds the tile's columns."""
@@ -152,7 +154,7 @@ class CentredPlan:
             return [space.bind(diagonal.statistics, self.about, at, x)]
         d, few = self._d, scatter.few(self._d)
         scaled = x if few else space.scratch(d + ACROSS)
-        below = 0.0 if self._gaps or self._k == 1 else _gathering_pays_below(d, space.dtype)
+        below = _gathering_pays_below(d, space.dtype) if self._skips else 0.0
         compactor, loaders = scatter.Compactor(0.0, 0, np.empty((0, 0), np.int64), x, x), []
         if below:
             gathered, scratch = space.scratch(d), (space.indices(), space.scratch(1))
@@ -160,6 +162,22 @@ class CentredPlan:
             compactor = scatter.Compactor(below, loaders[0].address, *scratch, gathered)
         sums = scatter.Scatter(at, self._stride, self.about, x, scaled)
         return [space.bind(scatter.statistics, few, sums, compactor), *loaders]
+
+
+class RowwisePlan(CentredPlan):
+    """Diagonal components, for each of which whole rows are gathered."""
+
+    def __init__(self, means: Array, factors: Array, live: Array, dtype: np.dtype[np.floating]) -> None:
+        super().__init__(means, factors, live, dtype)
+        self._cells, self._fresh = rowwise.layout(self._d, dtype)
+        self._stride = 2 * self._fresh.size
+        self.n_sums = self._k * self._stride
+
+    def steps(self, numbers: Array, space: Workspace, at: int | None, *_: object) -> Steps:
+        numbers = frozen(numbers)
+        summing = self.about, at, self._fresh.size, numbers
+        statistics = [] if at is None else [space.bind(rowwise.statistics, *summing)]
+        return Steps([space.bind(rowwise.densities, self._terms, self._fresh, numbers)], statistics)
 
 
 class PooledPlan:

@@ -17,7 +17,7 @@ from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import leaf, small_step, step
 from fastem._kernels.simd import accumulate, add_totals, flip, load, spread, store, width, zeros
 from fastem._kernels.target import REGISTERS, round_up
-from fastem._kernels.tile import BITS, GRAIN, Tile, borrowed
+from fastem._kernels.tile import BITS, GRAIN, Tile, narrowed
 from fastem._types import Array
 
 _WIDE = 4 if REGISTERS >= 32 else 2
@@ -136,7 +136,7 @@ def expand(
     if tied:
         for t in lanes:
             store(z, d, t, zero)
-        call(tied, (borrowed(tile, z[d:]),))
+        call(tied, (narrowed(tile, np.int64(0), tile.size, tile.rows, z[d:]),))
 
 
 @step
@@ -144,7 +144,7 @@ def densities(terms: Array, features: Array, tile: Tile) -> None:
     z, n_features = features[tile.worker], terms.shape[2] - 1
     chunk = width(zeros(z, 1, GRAIN))  # its features stay in the nearest cache for every panel
     for start in range(0, len(tile.rows), chunk):
-        for k in range(0, tile.last, DOWN):
+        for k in range(0, len(tile.components), DOWN):
             term = terms[tile.model, k // DOWN]
             for t in range(start, start + chunk, width(zeros(z, 1, _WIDE))):
                 block = spread(term, n_features, 0, DOWN) + zeros(z, DOWN, _WIDE)
@@ -157,11 +157,11 @@ def densities(terms: Array, features: Array, tile: Tile) -> None:
 def statistics(n_features: int, at: int, tied: int, features: Array, tile: Tile) -> None:
     """`tied` is 0, or the address of a step that sums one component's moments."""
     z = features[tile.worker]
-    for k in range(0, tile.last, DOWN):
+    for k in range(0, len(tile.components), DOWN):
         for f in range(0, n_features, ACROSS):
             block = zeros(z, DOWN, ACROSS)
             for t in range(0, tile.size, width(zeros(z, 1, 1))):
                 block += load(tile.joint, k, t, DOWN, 1) * flip(load(z, f, t, ACROSS, 1))
             at = add_totals(tile.sums, at, block)
     if tied:
-        call(tied, (borrowed(tile, tile.weights),))
+        call(tied, (narrowed(tile, np.int64(0), tile.size, tile.rows, tile.weights),))

@@ -118,27 +118,27 @@ def _count_positive(shares: Array, n: int) -> float:
 
 
 @leaf
-def _gather(c: Compactor, tile: Tile, k: int) -> int:
+def _gather(c: Compactor, tile: Tile, own: int) -> int:
     rows, shares, n = c.rows[tile.worker], c.shares[tile.worker], np.uint64(0)
     for t in range(tile.size):
-        share = tile.joint[k][t]
+        share = tile.joint[own][t]
         rows[n], shares[0, n] = tile.rows[t], share
         n += np.uint64(share > 0)
     size, lanes = np.int64(n), width(zeros(shares, 1, 1))
     rows = rows[: -(-size // lanes) * lanes]
     for t in range(size, len(rows)):
         rows[t], shares[0, t] = rows[0], 0.0
-    call(c.load, (narrowed(tile, k, size, rows),))
+    call(c.load, (narrowed(tile, own, size, rows, shares),))
     return len(rows)
 
 
 @step
 def statistics(columns: Any, s: Scatter, c: Compactor, tile: Tile) -> None:
     """`columns` is from `few`."""
-    for k in range(tile.first, tile.last):
-        x, n, shares = s.x[tile.worker], tile.size, tile.joint[k : k + 1]
+    for own, k in enumerate(tile.components):
+        x, n, shares = s.x[tile.worker], tile.size, tile.joint[own :]
         if c.below and _count_positive(shares, len(tile.rows)) < c.below * n:
-            x, n, shares = c.x[tile.worker], _gather(c, tile, k), c.shares[tile.worker]
+            x, n, shares = c.x[tile.worker], _gather(c, tile, own), c.shares[tile.worker]
         if not n:
             continue
         if columns is None:

@@ -15,7 +15,7 @@ from fastem._kernels.runtime.closure import Closure, call
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.simd import if_greater, load, store, width, zeros
 from fastem._kernels.target import round_up
-from fastem._kernels.tile import Tile, Workspace
+from fastem._kernels.tile import Tile, Workspace, narrowed
 from fastem._types import Array
 
 _WORTHWHILE = 0.6  # the share of pairs that may pass a stage before screening stops paying
@@ -48,14 +48,14 @@ def _advance(s: Screen, tile: Tile, k: int, stage: int, n: int, values: Array) -
     for start in range(0, n, PIECE * span):
         size = min(n - start, PIECE * span)
         rows = s.rows[tile.worker][: -(-size // span) * span]
-        piece = Tile(tile.worker, tile.model, k, k + 1, size, rows, joint, tile.weights, tile.sums)
+        piece = narrowed(tile, k, size, rows, joint)
         for i in range(len(rows)):
             lane = np.uint64(lanes[np.uint64(min(start + i, n - 1))])
-            rows[i], joint[k, i] = tile.rows[lane], values[lane]
+            rows[i], joint[0, i] = tile.rows[lane], values[lane]
         call(s.stages[stage, 0], (piece,))
         call(s.stages[stage, 1], (piece,))
         for i in range(size):
-            values[np.uint64(lanes[np.uint64(start + i)])] = joint[k, i]
+            values[np.uint64(lanes[np.uint64(start + i)])] = joint[0, i]
 
 
 @leaf
@@ -64,7 +64,7 @@ def _guess(s: Screen, tile: Tile) -> None:
     notes, zero = s.notes[tile.worker], zeros(s.notes, 1, 4)
     for t in range(0, len(tile.rows), width(zero)):
         top, guess = zero - np.inf, zero
-        for k in range(tile.last):
+        for k in range(len(tile.components)):
             look = load(tile.joint, k, t, 1, 4) + s.bias[tile.model, k]
             guess, top = if_greater(look, top, k, guess), if_greater(look, top, look, top)
         store(notes, GUESS, t, guess)
@@ -105,9 +105,9 @@ def densities(s: Screen, tile: Tile) -> None:
     _guess(s, tile)
     work = 0
     for guessed in True, False:
-        for k in range(tile.last):
+        for k in range(len(tile.components)):
             work += _finish(s, tile, k, guessed)
-    wasted = work > _WORTHWHILE * tile.last * tile.size * (len(s.stages) - 1)
+    wasted = work > _WORTHWHILE * len(tile.components) * tile.size * (len(s.stages) - 1)
     pause[1] = pause[1] + 1 if wasted else 0
     pause[0] = min(6 * pause[1] ** 2, _LONGEST_PAUSE)
 
@@ -128,7 +128,7 @@ class Stages:
         Each later pair loads a piece of chosen rows, and works on one more stage of them."""
         stages = np.array([closure.address for closure in steps]).reshape(-1, 2)
         pauses = space.private(1, 2, np.int64)
-        notes, joint = space.scratch(N_NOTES), space.scratch(self._bias.shape[1])
+        notes, joint = space.scratch(N_NOTES), space.scratch(1)
         scratch = notes, space.indices(), space.indices(), joint
         return space.bind(
             densities, Screen(space.cutoff, strip, self._bias, stages, pauses, *scratch)

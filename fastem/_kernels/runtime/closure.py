@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from fastem._kernels.runtime.jit import kernel
 from fastem._types import Array
 
-_FRAME_WORDS = 160
+_FRAME_WORDS = 224
 _WORD = ir.IntType(64)
 _POINTER = ir.PointerType()
 _THUNK = ir.FunctionType(ir.IntType(1), [_WORD, _POINTER])

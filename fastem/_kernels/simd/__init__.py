@@ -7,15 +7,17 @@ from fastem._kernels.simd.memory import (
     add_triangular,
     load,
     load_down,
+    load_rows,
     load_turned,
     picks,
     prefetch,
+    row_totals,
     spread,
     store,
     total,
     zeros,
 )
-from fastem._kernels.simd.vectors import flip, if_equal, if_greater, lower, sum_rows, width
+from fastem._kernels.simd.vectors import flip, greater_lanes, if_equal, if_greater, lower, sum_rows, width
 
 __all__ = [
     "accumulate",
@@ -23,15 +25,18 @@ __all__ = [
     "add_triangular",
     "exp2",
     "flip",
+    "greater_lanes",
     "if_equal",
     "if_greater",
     "load",
     "load_down",
+    "load_rows",
     "load_turned",
     "log2",
     "lower",
     "picks",
     "prefetch",
+    "row_totals",
     "spread",
     "sqrt",
     "store",

@@ -65,7 +65,9 @@ class _View:
 
 def _convert(builder: Any, register: Any, element: Any) -> Any:
     wanted = ir.VectorType(element, register.type.count)
-    return register if register.type == wanted else builder.fpext(register, wanted)
+    if register.type == wanted:
+        return register
+    return (builder.fpext if element == ir.DoubleType() else builder.fptrunc)(register, wanted)
 
 
 @_shaped
@@ -112,6 +114,7 @@ def _writer(combine: Callable[[Any, Any, Any], Any]) -> Any:
             for r, row in enumerate(unpack(builder, args[3], vec)):
                 for c, register in enumerate(row):
                     pointer = view.pointer(args[1:3], (r, c * vec.lanes), vec.lanes)
+                    register = _convert(builder, register, context.get_data_type(array.dtype))
                     builder.store(combine(builder, pointer, register), pointer, align=1)
 
         return types.none(array, _INDEX, _INDEX, vec), codegen
@@ -184,29 +187,45 @@ def load_down(_: Any, array: Any, rows: Any, j: Any, like: Any) -> Any:
     return vec(array, rows, _INDEX, like), codegen
 
 
-@intrinsic
-def load_turned(_: Any, array: Any, rows: Any, j: Any, like: Any) -> Any:
-    """A square of values, transposed, in the dtype of `like`.
+def _transposed(builder: Any, square: list[Any]) -> list[Any]:
+    n, single = len(square), square[0].type.element == ir.FloatType()
+    if single:  # interleaving takes one instruction, where this span's butterfly would take two
+        low = [lane // 4 * 4 + lane % 4 // 2 + lane % 2 * n for lane in range(n)]
+        orders = low, [lane + 2 for lane in low]
+        square = [shuffle(builder, *square[r : r + 2], o) for r in range(0, n, 2) for o in orders]
+    for span in _spans(n)[single:]:
+        for r in (r for r in range(n) if not r & span):
+            square[r], square[r + span] = _butterfly(builder, square[r], square[r + span], span)
+    return [square[r // 4 * 4 + (0, 2, 1, 3)[r % 4]] for r in range(n)] if single else square
 
-    Its `rows` of `array` are `picks`, or the first of a run. Its columns start at `j`.
-    """
-    n = Vec(like.dtype, 1, 1).lanes
-    vec = Vec(like.dtype, n, 1)
 
-    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        view = _View(context, builder, array, args[0])
-        if isinstance(rows, types.Integer):
-            square = [view.load(args[1:3], (r, 0), n) for r in range(n)]
-        else:
-            chosen = cgutils.unpack_tuple(builder, args[1])
-            square = [view.load((row, args[2]), (0, 0), n) for row in chosen]
-        square = [_convert(builder, register, vec.register.element) for register in square]
-        for span in _spans(n):
-            for r in (r for r in range(n) if not r & span):
-                square[r], square[r + span] = _butterfly(builder, square[r], square[r + span], span)
-        return pack(builder, [square])
+def _square_loader(arrange: Callable[[Any, list[Any]], list[Any]]) -> Any:
+    @intrinsic
+    def load_square(_: Any, array: Any, rows: Any, j: Any, like: Any) -> Any:
+        n = Vec(like.dtype, 1, 1).lanes
+        vec = Vec(like.dtype, n, 1)
 
-    return vec(array, rows, _INDEX, like), codegen
+        def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            view = _View(context, builder, array, args[0])
+            if isinstance(rows, types.Integer):
+                square = [view.load(args[1:3], (r, 0), n) for r in range(n)]
+            else:
+                chosen = cgutils.unpack_tuple(builder, args[1])
+                square = [view.load((row, args[2]), (0, 0), n) for row in chosen]
+            square = [_convert(builder, register, vec.register.element) for register in square]
+            return pack(builder, [arrange(builder, square)])
+
+        return vec(array, rows, _INDEX, like), codegen
+
+    return load_square
+
+
+load_rows = _square_loader(lambda _, square: square)
+"""`load_rows(array, rows, j, like)` is a square of values in the dtype of `like`, with a register
+for each row. The `rows` are `picks`, or the first of a run. Its columns start at `j`."""
+
+load_turned = _square_loader(_transposed)
+"""The same square, transposed."""
 
 
 def _totals(builder: Any, registers: list[Any]) -> Any:
@@ -234,6 +253,16 @@ def add_totals(_: Any, sums: Any, at: Any, vec: Vec) -> Any:
         return builder.add(args[1], args[1].type(len(flat)))
 
     return _INDEX(sums, _INDEX, vec), codegen
+
+
+@intrinsic
+def row_totals(_: Any, square: Vec) -> Any:
+    """One register, whose lanes are the sums of a square's."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return pack(builder, [[_totals(builder, cgutils.unpack_tuple(builder, args[0]))]])
+
+    return Vec(square.dtype, 1, 1)(square), codegen
 
 
 @intrinsic

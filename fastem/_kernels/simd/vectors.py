@@ -117,6 +117,20 @@ if_equal = _choice("==")
 """`if_equal(a, b, then, otherwise)`. A value differs from itself only if it is NaN."""
 
 
+@intrinsic
+def greater_lanes(_: Any, a: Vec, b: Vec) -> Any:
+    """An integer with a bit for each lane in which a > b, for one row of at most 64 lanes."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = ir.IntType(64)(0)
+        for c, pair in enumerate(zip(*(cgutils.unpack_tuple(builder, grid) for grid in args))):
+            own = builder.bitcast(builder.fcmp_ordered(">", *pair), ir.IntType(a.lanes))
+            bits = builder.or_(bits, builder.shl(builder.zext(own, bits.type), bits.type(c * a.lanes)))
+        return bits
+
+    return types.uint64(a, b), codegen
+
+
 def _regrouping(rearrange: Callable[[Any, Grid], Grid], shape: Callable[[int, int], Any]) -> Any:
     @intrinsic
     def regroup(_: Any, vec: Vec) -> Any:

@@ -240,7 +240,7 @@ class Categorical(TableFamily):
 
     def cost(self, k: int) -> Cost:
         groups, width = len(self.packing.sizes), padded_components(k)
-        return Cost((10 * groups + 20) * width, int(self.packing.sizes.sum()) * width, 2 * groups)
+        return Cost((10 * groups + 20) * width, int(self.packing.sizes.sum()) * width, 2 * groups, pair=30 * groups)
 
     @cached_property
     def n_coordinates(self) -> int:

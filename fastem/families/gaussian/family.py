@@ -16,12 +16,13 @@ from fastem._engine.scores import Label, Scores
 from fastem._kernels.gaussian import navigation, single
 from fastem._kernels.gaussian.linalg import elimination_scratch, for_matrices, product_scratch
 from fastem._kernels.gaussian.moments import collect
-from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, pooling_pays
+from fastem._kernels.gaussian.plan import CentredPlan, PooledPlan, RowwisePlan, pooling_pays
 from fastem._kernels.gaussian.sampling import draw_rows
 from fastem._kernels.gaussian.survey import HIGH, LOW, MISSING, Survey
 from fastem._kernels.runtime.blas import one_blas_thread
 from fastem._kernels.runtime.threads import Launch
 from fastem._kernels.secants import POSITION
+from fastem._kernels.target import lanes_of
 from fastem._sources import Chunk, Source
 from fastem._sources.batch import Batch
 from fastem._trees import leading
@@ -45,7 +46,7 @@ from fastem.families.gaussian.structures import STRUCTURES, Structure
 from fastem.families.gaussian.values import GaussianMoments, GaussianParams, matrices
 
 _POOLED_ROWS = 2048  # fewer gain little, and their fits are taken to the last digit
-
+_ROUNDED_REACH = 4000  # standard deviations from 0, at which float32 is good to 1e-4 of one
 
 _WITH_ERRORS = ("full", "tied", "diag", "spherical")
 MOST_FULL_COLUMNS = 5_000
@@ -206,10 +207,13 @@ class Gaussian(Group):
     def cost(self, k: int) -> Cost:
         d = self.d
         cells = d if self.structure.diagonal else d * d
-        operations = 8 * d * k if self.structure.diagonal else 2 * d * (d + 3) * k
+        each = 8 * d if self.structure.diagonal else 2 * d * (d + 3)
+        operations = each * k
         if self.structure.pooled:
             operations = min(operations, 2 * d * (d + 3) + 8 * d * k)
-        return Cost(operations * (4 if self.missing else 1) + 8 * d, k * (cells + d), 8 * d, 2048)
+        slowing = 4 if self.missing else 1
+        sizes = k * (cells + d), 8 * d, 2048
+        return Cost(operations * slowing + 8 * d, *sizes, each * slowing + 12 * d)
 
     def _blank_covariances(self, n_models: int, k: int) -> Array:
         shape = (self.d,) if self.structure.diagonal else (self.d, self.d)
@@ -239,6 +243,10 @@ class Gaussian(Group):
 
         return suits
 
+    def bears_rounding(self, params: GaussianParams) -> bool:
+        sharpness = np.sqrt(np.square(matrices(params.factors)).sum(axis=2 + (params.factors.ndim == 4)))
+        return bool((np.abs(params.means) * sharpness).max() < _ROUNDED_REACH)
+
     def pools(self, k: int, n_rows: int) -> bool:
         if self.missing or self.structure.pooled:
             return not self.missing and k > 1
@@ -251,6 +259,14 @@ class Gaussian(Group):
         if pooled:
             return PooledPlan(means, matrices(params.covariances), factors, live, dtype)
         return CentredPlan(means, factors, live, dtype, self.missing)
+
+    def gathering_plan(
+        self, params: GaussianParams, live: Array, dtype: np.dtype[Any]
+    ) -> CentredPlan:
+        arguments = params.means, matrices(params.factors), live, dtype
+        if self.structure.diagonal and not self.missing and self.d >= lanes_of(dtype):
+            return RowwisePlan(*arguments)
+        return CentredPlan(*arguments, self.missing, gathered=True)
 
     def collector(
         self, plan: Any, params: GaussianParams, sums: Array, at: int, stats: Any, live: Array

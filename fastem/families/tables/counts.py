@@ -70,7 +70,7 @@ class CountFamily(TableFamily):
 
     def cost(self, k: int) -> Cost:
         width, row_bytes = padded_components(k), int(12 * self.entries) + 16
-        return Cost((12 * self.entries + 20) * width, self.n_coordinates * width, row_bytes)
+        return Cost((12 * self.entries + 20) * width, self.n_coordinates * width, row_bytes, pair=40 * self.entries)
 
     def _filling(self, params: TableParams, posterior: Array, counts: Array) -> Array:
         """The expected value of each of the rows' `counts`."""

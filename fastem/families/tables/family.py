@@ -48,10 +48,10 @@ def logarithm(values: Array) -> Array:
 
 
 class _Plan(TablePlan):
-    def __init__(self, family: TableFamily, values: Array, live: Array) -> None:
+    def __init__(self, family: TableFamily, values: Array, live: Array, gathered: bool = False) -> None:
         n_models, k, _ = values.shape
         n_cells, offsets = family.table_shape
-        super().__init__(n_models, n_cells, k, offsets)
+        super().__init__(n_models, n_cells, k, offsets, gathered)
         self._family, self._values, self._live = family, values, live
         self.constants = np.zeros((n_models, k))
 
@@ -162,6 +162,9 @@ class TableFamily(Group):
 
     def plan(self, params: TableParams, live: Array, dtype: np.dtype[Any], pooled: bool) -> _Plan:
         return _Plan(self, params.values, live)
+
+    def gathering_plan(self, params: TableParams, live: Array, dtype: np.dtype[Any]) -> _Plan:
+        return _Plan(self, params.values, live, gathered=True)
 
     def collector(
         self,
