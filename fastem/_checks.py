@@ -1,7 +1,5 @@
 """Checking arguments and attributes, with errors that say what is allowed."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -52,7 +50,7 @@ def array(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
     """A finite float64 copy, in one of `shapes`."""
     try:
         values = np.array(value, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ArgumentError(f"{name} must be an array of numbers with shape {shapes[0]}.") from None
     if values.shape not in shapes:
         raise ValueError(

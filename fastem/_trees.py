@@ -5,16 +5,14 @@ Restarts travel as one such stack, so they share each read of the data and each 
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fastem._types import Array
 
-T = TypeVar("T")
 
-
-def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
+def tree_map[T](function: Callable[..., Any], tree: T, *others: Any) -> T:
     if not isinstance(tree, tuple):
         return None if tree is None else function(tree, *others)  # type: ignore[return-value]
     branches = [
@@ -30,16 +28,16 @@ def leaves(tree: Any) -> list[Array]:
     )
 
 
-def owned(tree: T) -> T:
+def owned[T](tree: T) -> T:
     """A copy in the one form that kernels take: writable, and in C order."""
     return tree_map(np.ndarray.copy, tree)
 
 
-def take(tree: T, index: Any) -> T:
+def take[T](tree: T, index: Any) -> T:
     return tree_map(itemgetter(index), tree)
 
 
-def join(trees: Sequence[T]) -> T:
+def join[T](trees: Sequence[T]) -> T:
     return trees[0] if len(trees) == 1 else tree_map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
@@ -48,7 +46,7 @@ def leading(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
-def where(mask: Array, tree: T, other: T) -> T:
+def where[T](mask: Array, tree: T, other: T) -> T:
     if mask.all():
         return tree
     return tree_map(lambda a, b: np.where(leading(mask, a), a, b), tree, other)

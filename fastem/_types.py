@@ -1,9 +1,9 @@
 """Type names shared by every layer."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Data: TypeAlias = Any
+type Array = NDArray[Any]
+type Data = Any
 """Anything row-shaped that a user may pass: see docs/data.md."""

@@ -1,7 +1,5 @@
 """How every command ends: plain lines on standard error, in the command line's own words."""
 
-from __future__ import annotations
-
 import re
 import signal
 import threading

@@ -1,7 +1,5 @@
 """fastem demo."""
 
-from __future__ import annotations
-
 import time
 
 import click

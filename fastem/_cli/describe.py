@@ -1,7 +1,5 @@
 """fastem describe."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

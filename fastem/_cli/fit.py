@@ -1,7 +1,5 @@
 """fastem fit."""
 
-from __future__ import annotations
-
 import sys
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """The kinds of value that options take, and the options of every command that reads data."""
 
-from __future__ import annotations
-
 import csv
 import dataclasses
 import json
@@ -66,7 +64,7 @@ def groups(ctx: click.Context, parameter: click.Parameter, given: tuple[Any, ...
         try:
             kind = kinds[name.lower().replace("-", "").replace("_", "")]
             group = kind(*[json_or_word(setting)] if setting else [])
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             usage = [f"{k.__name__}({', '.join(k.__match_args__)})" for k in kinds.values()]
             raise click.BadParameter(f"{family} is not one of {', '.join(usage)}.") from None
         found.append((columns, group, _split(ctx, parameter, (columns,))))

@@ -1,11 +1,11 @@
 """A progress bar for the commands that read their data once."""
 
-from __future__ import annotations
-
 import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+lazy from tqdm import tqdm
 
 from fastem._sources import Budget, Chunk, Request, Source
 
@@ -16,8 +16,6 @@ def counted(source: Source) -> Iterator[Source]:
     if not sys.stderr.isatty():
         yield source
         return
-    from tqdm import tqdm
-
     total = getattr(source, "n_rows", None)
     with tqdm(total=total, desc="reading", unit=" rows", unit_scale=True, leave=False) as bar:
 

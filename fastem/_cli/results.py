@@ -1,7 +1,5 @@
 """Results as strict JSON."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

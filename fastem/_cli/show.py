@@ -1,7 +1,5 @@
 """fastem show."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

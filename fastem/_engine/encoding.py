@@ -1,7 +1,5 @@
 """From a source's columns to batches for the groups that model them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The E step, in the quickest form that rounding does not spoil."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from fastem._engine.model import Model, Params
@@ -82,7 +80,9 @@ class _Binding:
             self._suits_float32 = trial.model.float32_check(trial.params, trial.live)
         self._forms = [forms(trial.model, float32, rows.size) for float32 in (False, True)]
         if rows.listing:
-            self._forms = [[own[-1]._replace(gathered=rows.listing.gathered)] for own in self._forms]
+            self._forms = [
+                [own[-1]._replace(gathered=rows.listing.gathered)] for own in self._forms
+            ]
         self._readings: dict[Form, Reading] = {}
 
     def _reading(self, form: Form) -> Reading:

@@ -8,8 +8,6 @@ an iteration sets nothing up, each stage is made once for arrays that last, and 
 on the models that are `live`.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping

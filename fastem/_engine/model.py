@@ -1,7 +1,5 @@
 """A mixture: weights over components, each a product of one distribution from every group."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property

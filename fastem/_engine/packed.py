@@ -1,7 +1,5 @@
 """A stack of models in the form that the tile driver reads."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -80,7 +78,12 @@ class Packed:
         return all(plan.suits() for plan in self.plans)
 
     def workspace(
-        self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False, lanes: int = 1 << 30
+        self,
+        batch: Batch,
+        task_rows: int,
+        n_threads: int,
+        faint: bool = False,
+        lanes: int = 1 << 30,
     ) -> Workspace:
         n_tasks = -(-batch.size // task_rows) * len(self.live)
         operations = self.cost.operations * batch.size * len(self.live)

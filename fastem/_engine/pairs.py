@@ -1,13 +1,12 @@
 """Posteriors on shortlists, as sparse matrices, from which to tell what each component is worth."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csc_array
 
 from fastem._engine.model import Model, Params
 from fastem._engine.packed import FLOAT64, Form, Packed
@@ -18,7 +17,7 @@ from fastem._sources.batch import Batch
 from fastem._trees import owned
 from fastem._types import Array
 
-_PIECE_PAIRS = 1 << 20  # a matrix and its working copies take about 100 bytes for each
+_PIECE_PAIRS = 1 << 18  # a matrix and its working copies take about 100 bytes for each
 
 
 class Pairs:
@@ -34,25 +33,35 @@ class Pairs:
         for batch in batches:
             starts, members = batch.parts[-1]
             rows, n = batch._replace(parts=batch.parts[:-1]), len(starts)
-            step = max(2, n * _PIECE_PAIRS // (len(members) + 1))
+            step = max(1, n * _PIECE_PAIRS // (len(members) + 1))
             for block in range(0, n, step):
                 own = starts[block : block + step]
                 lists = Shortlists(own - own[0, 0], members[own[0, 0] : own[-1, -1]])
                 cut = slice(block * block_rows, (block + step) * block_rows)
                 yield cls(rows.pick(cut), lists, block_rows)
 
-    def posterior(self, model: Model, params: Params, n_threads: int) -> tuple[Array, Any]:
+    def posterior(self, model: Model, params: Params) -> tuple[Array, Any]:
         """The rows' scores, without their constants, and the matrix of their posteriors."""
-        from scipy.sparse import csc_array
-
         (starts, members), batch, size = self._lists, self.batch, self._block_rows
         packed = Packed(model, owned(params), np.ones(1, bool), Form(FLOAT64, gathered=True))
         packed.pack()
-        space, scores, values = packed.workspace(batch, size, n_threads), np.empty(batch.size), np.empty(len(members))
+        space, scores, values = (
+            packed.workspace(batch, size, 1),
+            np.empty(batch.size),
+            np.empty(len(members)),
+        )
         steps = packed.steps(batch, space, statistics=False)
-        sizes = {"n_rows": batch.size, "block_rows": size, "call_blocks": 4 * n_threads}
+        sizes: dict[str, Any] = {
+            "n_rows": batch.size,
+            "block_rows": size,
+            "call_blocks": 1,
+        }
         arguments = self._lists, space, steps, packed.constants, packed.live
-        list(ShortlistedSums(*arguments, n_sums=packed.offsets[0], scores=scores, posterior=values, **sizes))
+        list(
+            ShortlistedSums(
+                *arguments, n_sums=packed.offsets[0], scores=scores, posterior=values, **sizes
+            )
+        )
         rows = members + (np.arange(len(starts)) * size).repeat(starts[:, -1] - starts[:, 0])
         entries = values, rows, np.append(starts[:, :-1], len(members))
         return scores / BITS + packed.base[0], csc_array(entries, (batch.size, starts[:, 1:].size))
@@ -62,7 +71,9 @@ class Pairs:
 
     def like(self, matrix: Any) -> Pairs:
         """The same rows, with the pairs that `matrix` holds."""
-        starts = matrix.indptr[np.arange(self._n_blocks)[:, None] * self._k + np.arange(self._k + 1)]
+        starts = matrix.indptr[
+            np.arange(self._n_blocks)[:, None] * self._k + np.arange(self._k + 1)
+        ]
         members = (matrix.indices % self._block_rows).astype(np.uint16)
         return Pairs(self.batch, Shortlists(starts.astype(np.int64), members), self._block_rows)
 

@@ -1,7 +1,5 @@
 """Summing over all the rows: one read, for any number of stacks of models."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -18,8 +16,8 @@ from fastem._kernels.merging import SumTree
 from fastem._kernels.mixing import tally
 from fastem._kernels.runtime.threads import CALL_OPERATIONS, Launch, Stage, in_turn
 from fastem._kernels.shortlists import ShortlistedSums, Shortlists
-from fastem._kernels.tile_lists import TILE_ROWS, TileLists
 from fastem._kernels.target import round_up
+from fastem._kernels.tile_lists import TILE_ROWS, TileLists
 from fastem._sources.batch import Batch, in_multiples
 
 _BATCH_ROWS = 1 << 21  # at most, so that progress is told often enough
@@ -48,7 +46,9 @@ class Reading:
         model, params, live, out, *_ = trial
         self.trial, self.form, self._weight_scale = trial, form, rows.size / rows.weight
         self._packed = packed = Packed(model, params, live, form)
-        self.block_rows = rows.listing.block_rows if rows.listing else block_rows(model.cost, rows.size)
+        self.block_rows = (
+            rows.listing.block_rows if rows.listing else block_rows(model.cost, rows.size)
+        )
         self.float32, self.too_coarse = form.dtype != EXACT.dtype, False
         self.about: Stats | None = None
         n_sums = round_up(packed.offsets[-1 if trial.statistics else 0], 8)  # whole cache lines
@@ -84,7 +84,9 @@ class Reading:
             operations = packed.cost.pair * len(lists.members) / batch.size + 100
             summing = partial(ShortlistedSums, lists)
         elif isinstance(lists, TileLists):
-            operations *= len(lists.components) / (len(lists.starts) - 1) / packed.constants.shape[1]
+            operations *= (
+                len(lists.components) / (len(lists.starts) - 1) / packed.constants.shape[1]
+            )
             summing, lanes = partial(BlockSums, shortlists=lists), TILE_ROWS
         by_time = CALL_OPERATIONS / (operations * self.block_rows)
         each = power_of_two(min(by_time, _CALL_BYTES / (8 * n_sums)) / n_models, 1, 1 << 12)

@@ -1,7 +1,5 @@
 """One result for each row, under one model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from operator import attrgetter

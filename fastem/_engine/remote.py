@@ -1,8 +1,6 @@
 """A pass over partitions that live elsewhere. Packed tables and sums are laid out for one kind of
 processor, so only plain values travel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple

@@ -1,13 +1,11 @@
 """Encoded rows that can be passed over any number of times."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +13,6 @@ from fastem._sources.batch import Batch, coalesced, concatenate, in_multiples
 from fastem._sources.stream import Stream
 from fastem._types import Array
 
-T = TypeVar("T")
 _WEIGHED_ROWS = 8192  # at a time, so that their sum is the same however they came
 
 
@@ -60,7 +57,7 @@ class Rows:
         """The fewest observations that the rows may stand for, by which to judge a component."""
         return self.count * self.certain
 
-    def fold(self, job: Callable[[Iterable[Batch], int], T], merge: Callable[[T, T], T]) -> T:
+    def fold[T](self, job: Callable[[Iterable[Batch], int], T], merge: Callable[[T, T], T]) -> T:
         self.meter.passes += 1
         return self.stream.fold(job, merge)
 
@@ -84,15 +81,8 @@ class Rows:
     def part(self, batches: Sequence[Batch]) -> Rows:
         """Rows in memory, each of which stands for as much as it does here."""
         weight = sum(b.size if b.weights is None else float(b.weights.sum()) for b in batches)
-        return replace(
-            self,
-            stream=Stream(lambda: batches, self.stream.budget),
-            sizes=(sum(batch.size for batch in batches),),
-            weight=weight,
-            count=weight / self.weight * self.count,
-            meter=Meter(),
-            held=batches[0] if len(batches) == 1 else None,
-        )
+        stream, size = Stream(lambda: batches, self.stream.budget), sum(b.size for b in batches)
+        return self._other(stream, (size,), weight, batches[0] if len(batches) == 1 else None)
 
     def replaced(self, stream: Stream[Batch]) -> Rows:
         """Other rows, made once, each of which stands for as much as it does here."""
@@ -100,8 +90,15 @@ class Rows:
         sizes, weights = zip(*stream.fold(_measure, operator.add))
         weight, first = sum(weights), list(islice(stream, 2)) if stream.local else []
         held = first[0] if len(first) == 1 else None
-        totals = {"sizes": sizes, "weight": weight, "count": weight / self.weight * self.count}
-        return replace(self, stream=stream, meter=Meter(), held=held, **totals)
+        return self._other(stream, sizes, weight, held)
+
+    def _other(
+        self, stream: Stream[Batch], sizes: tuple[int, ...], weight: float, held: Batch | None
+    ) -> Rows:
+        count = weight / self.weight * self.count
+        return replace(
+            self, stream=stream, sizes=sizes, weight=weight, count=count, meter=Meter(), held=held
+        )
 
     def holding(self, batch: Batch) -> Rows:
         return self.part([batch])

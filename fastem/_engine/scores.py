@@ -4,13 +4,12 @@ They are taken along local coordinates, which are linear in the parameters and s
 row carries about one unit of information. The data's offsets and units therefore never enter.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem._types import Array
 
@@ -90,8 +89,6 @@ def because(reason: str, where: Array) -> Array:
 
 def simplex_moves(values: Array, offsets: Array) -> tuple[Array, Any]:
     """The free cells of sets that each sum to 1, and the (cells, free cells) Jacobian."""
-    from scipy.sparse import csr_array
-
     sets = np.split(values, offsets[1:])
     largest = np.repeat(offsets + [s.argmax() for s in sets], [len(s) for s in sets])
     free = np.flatnonzero(largest != np.arange(len(values)))

@@ -1,8 +1,5 @@
 """Rows with their shortlists, over which a pass gives a lower bound at a fraction of the cost."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -47,7 +44,9 @@ def _listing(model: Model, rows: Rows, gathered: bool = False) -> Listing:
     cheap = len(model.continuous) == len(model.groups) and cost.operations <= _CHEAP_PAIR * k
     if cheap and not gathered and min(n_rows, _sorted_rows(model)) >= TILE_ROWS * k:
         return Listing(power_of_two(n_rows / (4 * _BLOCKS), 1024, 8192), gathered=False)
-    size = max(min(n_rows / _BLOCKS, _BLOCK_BYTES / cost.row_bytes), _SUMMING * cost.n_sums / cost.pair)
+    size = max(
+        min(n_rows / _BLOCKS, _BLOCK_BYTES / cost.row_bytes), _SUMMING * cost.n_sums / cost.pair
+    )
     return Listing(power_of_two(size, 1024, MOST_BLOCK_ROWS), gathered=True)
 
 
@@ -60,7 +59,9 @@ class _Lister:
         float32 = anchor.rounded and model.float32_check(anchor.params, live)()
         packings = (Packed(model, anchor.params, live, f) for f in forms(model, float32, 1 << 40))
         self._packed = packed = next(packed for packed in packings if packed.pack())
-        self._lanes = power_of_two(_JOINT_BYTES / (packed.dtype.itemsize * model.n_components), 1, 512)
+        self._lanes = power_of_two(
+            _JOINT_BYTES / (packed.dtype.itemsize * model.n_components), 1, 512
+        )
 
     def __call__(self, batch: Batch) -> Batch:
         (size, gathered), bits = self._listing, self._anchor.bits
@@ -82,7 +83,12 @@ class _Lister:
 
 
 def _listed(
-    model: Model, anchor: Anchor, listing: Listing, n_threads: int, size: int, batches: Iterable[Batch]
+    model: Model,
+    anchor: Anchor,
+    listing: Listing,
+    n_threads: int,
+    size: int,
+    batches: Iterable[Batch],
 ) -> Iterator[Batch]:
     return map(_Lister(model, anchor, listing, n_threads), in_multiples(batches, size, size))
 
@@ -113,5 +119,9 @@ def list_length(model: Model, anchor: Anchor, typical: Batch, n_threads: int) ->
 def relative_cost(rows: Rows, model: Model, anchor: Anchor, typical: Batch) -> float:
     """Of a pass over shortlists, beside a whole one."""
     cost, length = model.cost, list_length(model, anchor, typical, rows.n_threads)
-    each = cost.pair if _listing(model, rows).gathered else _TILE_COST * cost.operations / model.n_components
+    each = (
+        cost.pair
+        if _listing(model, rows).gathered
+        else _TILE_COST * cost.operations / model.n_components
+    )
     return (length * each + cost.row_bytes) / cost.operations

@@ -1,8 +1,6 @@
 """What goes into a pass, and what comes out."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +62,7 @@ class Trial(NamedTuple):
     anchor: Anchor | None = None  # for one model, if only the pairs on its shortlists are to count
 
     @classmethod
-    def of(cls, model: Model, params: Params, **options: bool) -> Trial:
+    def of(cls, model: Model, params: Params, **options: Any) -> Trial:
         """With its own copy of `params`."""
         n, shares = len(params.weights), np.zeros(params.weights.shape)
         out = Evaluation(model.blank_statistics(n), shares, np.zeros((mixing.N_MEASURES, n)))

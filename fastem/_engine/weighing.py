@@ -1,7 +1,5 @@
 """What row weights add up to, and how many observations they stand for."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The arguments that every estimator has."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Fitting, for every estimator."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Which of a source's columns a model reads."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, cast

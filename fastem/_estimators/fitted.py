@@ -1,7 +1,5 @@
 """What a fitted estimator can do with data: one result for each row, and criteria."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import NotFittedError
+lazy import pyarrow as pa
 
 from fastem import _checks as check
 from fastem._engine.encoding import Encoder, Input
@@ -28,6 +27,8 @@ from fastem._inference.criteria import Totals, mean_score
 from fastem._mixing import Proportions
 from fastem._sources import Budget, Chunk, open_source, write_table
 from fastem._types import Array, Data
+lazy from fastem._report.plots import plot_model, plot_trace
+lazy from fastem._report.summary import summary
 
 
 class Restored(NamedTuple):
@@ -242,8 +243,6 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
     def summary(self) -> str:
         """The components' sizes and estimates, the criteria, convergence and anything amiss."""
-        from fastem._report.summary import summary
-
         self._restored()
         return summary(self)
 
@@ -252,8 +251,6 @@ class FittedMixture(DensityMixin, BaseEstimator, ABC):
 
         `columns` chooses among the model's. `kind="trace"` draws the objective at each iteration.
         """
-        from fastem._report.plots import plot_model, plot_trace
-
         self._restored()
         if check.choice("kind", kind, ("model", "trace")) == "trace":
             return plot_trace(self)
@@ -288,8 +285,6 @@ def _tabulate(
     chunk_bytes: int,
     chunks: Iterable[Chunk],
 ) -> Iterable[Any]:
-    import pyarrow as pa
-
     step = max(1, chunk_bytes // (32 + 16 * predictor.model.n_components * outputs.posterior))
     for chunk in (piece for whole in chunks for piece in whole.pieces(step)):
         batch, out = predictor.of_chunk(encoder, outputs, n_threads, chunk)

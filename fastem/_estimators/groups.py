@@ -1,7 +1,5 @@
 """An estimator's column groups, and where each keeps its parameters among the attributes."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral

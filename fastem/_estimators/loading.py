@@ -3,8 +3,6 @@
 A file is untrusted: nothing is unpickled, and no size is believed before its bytes are there.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import math

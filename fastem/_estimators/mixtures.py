@@ -1,7 +1,5 @@
 """The four estimators. docs/reference.md describes every argument and attribute."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections import Counter

@@ -1,10 +1,10 @@
 """Showing a fit's progress on standard error."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+lazy from tqdm import tqdm
 
 from fastem._engine.rows import Meter
 from fastem._fitting.optimisers import Optimiser
@@ -18,8 +18,6 @@ def watching(
     if not verbose:
         yield None
         return
-    from tqdm import tqdm
-
     with tqdm(desc="reading", unit=" rows", unit_scale=True, file=sys.stderr) as bar:
 
         def watch(run: Optimiser) -> None:

@@ -1,7 +1,5 @@
 """Writing model files. docs/model-files.md has the format."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

@@ -1,7 +1,5 @@
 """Choosing among models by an information criterion."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,6 +22,7 @@ from fastem._fitting.recipe import Fit
 from fastem._inference.criteria import Totals, relative_entropy
 from fastem._sources import open_source
 from fastem._types import Data
+lazy from fastem._report.plots import plot_selection
 
 CRITERIA = ("bic", "aic", "icl")
 _MEASURES = (
@@ -60,8 +59,6 @@ class Selection:
 
     def plot(self) -> Any:
         """Draw the criterion against the number of components, and return the Matplotlib figure."""
-        from fastem._report.plots import plot_selection
-
         return plot_selection(self)
 
 

@@ -4,8 +4,6 @@ Online EM cannot leave a poor optimum, and a first batch may be a handful of row
 are kept, and fitted afresh each time that their number doubles, until there are enough to let go.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

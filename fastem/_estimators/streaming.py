@@ -1,7 +1,5 @@
 """One-pass, mergeable maximum-likelihood estimates for a single distribution."""
 
-from __future__ import annotations
-
 import copy
 import math
 from abc import ABC, abstractmethod

@@ -1,10 +1,8 @@
 """Standard errors, in the shapes of the attributes or as a table."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,9 +12,7 @@ from fastem._engine.scores import FIXED, Label
 from fastem._estimators.caution import DegenerateFitWarning
 from fastem._estimators.fitted import FittedMixture, Restored
 from fastem._types import Array, Data
-
-if TYPE_CHECKING:
-    from fastem._inference.standard_errors import Errors
+lazy from fastem._inference.standard_errors import METHODS, Errors, check_supported, standard_errors
 
 
 class UncertaintyMixin(FittedMixture):
@@ -74,8 +70,6 @@ class UncertaintyMixin(FittedMixture):
     def _errors(
         self, X: Data, method: str, sample_weight: Any, labels: Any
     ) -> tuple[Restored, list[Errors]]:
-        from fastem._inference.standard_errors import METHODS, check_supported, standard_errors
-
         check.choice("method", method, METHODS)
         check_supported(self._restored().predictor)
         if getattr(self, "algorithm_", self.algorithm) == "hard":

@@ -5,8 +5,6 @@ the M step, so floors, priors, fixed values and covariance structures hold witho
 The decisions are made in `_kernels/acceleration.py`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

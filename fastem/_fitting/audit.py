@@ -1,7 +1,5 @@
 """Checking a user's code as it runs. EM has guarantees, so a step that breaks one shows a bug."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fastem._engine.rows import Rows

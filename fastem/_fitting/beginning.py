@@ -1,11 +1,9 @@
 """Where each candidate's climb on all the rows begins: given values, plain starts or the search."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -94,11 +92,12 @@ def _plain_starts(entrant: Entrant, data: Prepared, rng: np.random.Generator) ->
 
 
 def _searched(entrants: Sequence[Entrant], data: Prepared, rng: np.random.Generator) -> list[Fits]:
-    best: dict[Any, Fits] = {}
-    sampled = {}
+    best: dict[Search | Growth, Fits] = {}
+    sampled: dict[Search, Fits] = {}
     for model, settings, _ in entrants:
         if grows(model, data):
-            best[growth] = (growth := Growth(model, data, rng)).fit(settings.init_params)
+            growth = Growth(model, data, rng)
+            best[growth] = growth.fit(settings.init_params)
             continue
         search = Search(model, data, rng, len(entrants))
         best[search] = search.refine(search.explore(settings.init_params))

@@ -5,8 +5,6 @@ later ones must go on reading them. The rest, with which a resumed fit ends on t
 is used only by the code that wrote it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import operator
@@ -79,7 +77,7 @@ def write_entry(path: Path, arrays: Mapping[str, Any]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic(path) as draft, draft.open("wb") as file:
                 return np.savez(file, **arrays)
-        except (FileNotFoundError, FileExistsError):
+        except FileNotFoundError, FileExistsError:
             if not attempts_left:
                 raise
     return None

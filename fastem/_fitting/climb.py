@@ -1,7 +1,5 @@
 """The EM loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from fastem._engine.expectation import Engine

@@ -4,8 +4,6 @@ It grows from a few by splitting those that gain most, on samples that grow with
 components that are least needed move to where they would gain more, many at a time.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -14,9 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from fastem._engine.expectation import Engine
+from fastem._engine.expectation import Engine, evaluate
 from fastem._engine.model import Model, Params, Stats
-from fastem._engine.rows import Rows
 from fastem._fitting import tuning
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.appraisal import Appraisal
@@ -30,8 +27,7 @@ from fastem._fitting.sampling import thinned
 from fastem._fitting.shortlisting import Shortlisted, may_shortlist
 from fastem._fitting.starts import Sample, draw_starts, is_sparse
 from fastem._sources.batch import Batch
-import os,time
-LOG=os.environ.get("LOG")
+from fastem._trees import take
 
 
 def grows(model: Model, data: Prepared) -> bool:
@@ -60,20 +56,40 @@ class Growth:
         self._size = 0
 
     def fit(self, init_params: str) -> Fits:
-        k, data = self._whole.n_components, self._data
-        few = replace(self._whole, n_components=(stages := _stages(k))[0])
-        sample = Sample.of(few, data.sample.first(tuning.FIRST_ROWS), data.rows)
-        params = draw_starts(sample, init_params, 1, self._rng)
-        for n, next_n in itertools.pairwise(stages):
-            self._use(tuning.GS * next_n * self._rows_for_each)
-            params = self._climb(params, tuning.LEG).params
-            params = self._grown(params, next_n - n)
-        self._use(k * self._rows_for_each)
+        data, stages = self._data, _stages(self._whole.n_components)
+        params = draw_starts(self._first_sample(stages[0]), init_params, 1, self._rng)
+        for k, next_k in itertools.pairwise(stages):
+            self._use(next_k * self._rows_for_each * tuning.GS)
+            params = self._grown(self._climb(params, tuning.GROW_STEPS).params, next_k - k)
+        self._use(stages[-1] * self._rows_for_each)
         best = self._exchanged(params)
+        if (rival := self._seeded(init_params)) and rival.objective[0] > best.objective[0]:
+            best = self._exchanged(rival.params)
         if self._size < data.rows.size:
             self._use(tuning.GROWTH * self._size, Rarity.of(self._whole, best.params, data))
             best = self._exchanged(best.params)
         return best
+
+    def _first_sample(self, k: int) -> Sample:
+        batch = self._data.sample.first(max(tuning.FIRST_ROWS, tuning.ROWS_PER_COMPONENT * k))
+        return Sample.of(replace(self._whole, n_components=k), batch, self._data.rows)
+
+    def _seeded(self, init_params: str) -> Fits | None:
+        """The best of a few plain starts, if they are cheap. They are right at once on a lattice of
+        like clusters, where no single split gains much."""
+        whole, n = self._whole, tuning.LEAST_STARTS
+        sample = self._first_sample(k := whole.n_components)
+        operations = tuning.SEEDING * n * sample.batch.size * k * whole.cost.row_bytes
+        if not whole.continuous or operations > max(tuning.MOST_SEEDING, self._whole_pass / 10):
+            return None
+        starts = sample.steadied(draw_starts(sample, init_params, n, self._rng), 1)
+        scores = evaluate(sample.rows, sample.model, starts, statistics=False).objective
+        best = merits(sample.model, starts, scores, sample.rows).argmax()
+        return self._scored(take(starts, [best]), tuning.SEEDED_STEPS)
+
+    @property
+    def _whole_pass(self) -> float:
+        return self._whole.cost.operations * self._data.rows.size
 
     def _use(self, size: float, rarity: Rarity | None = None) -> None:
         """Take a sample, or all the rows if they are not many more."""
@@ -111,36 +127,49 @@ class Growth:
 
     def _grown(self, params: Params, n_more: int) -> Params:
         appraisal, k = self._appraisal(params), params.weights.shape[1]
-        halves, gains = appraisal.splits(self._rng)
+        halves, gains = appraisal.splits(tuning.GROW_PROBE, self._rng)
         parents, chosen = np.lexsort((-params.weights[0], -gains))[:n_more], np.arange(k)
         chosen[parents] += k
         chosen = np.append(chosen, 2 * k + parents)
-        if LOG: print(f"{time.perf_counter()%1000:.2f} grown {k} n {self._rows.size}")
+
         return self._maximise(assembled(side_by_side(appraisal.stats, halves), chosen[None]))
 
-    def _scored(self, params: Params) -> Fits:
-        fit = self._climb(params, tuning.EXCHANGE_STEPS)
+    def _scored(self, params: Params, n_steps: int = tuning.EXCHANGE_STEPS) -> Fits:
+        fit = self._climb(params, n_steps)
         return fit._replace(objective=merits(self._model, fit.params, fit.objective, self._rows))
 
+    def _moved(self, params: Params, optimism: float, least: float) -> Params | None:
+        """After all the moves that promise a gain, if together they promise over the `least`."""
+        appraisal = self._appraisal(params)
+        (halves, gains), (partners, both, losses) = (
+            appraisal.splits(tuning.APPRAISAL_STEPS, self._rng),
+            appraisal.mergers(),
+        )
+        parents, spares = np.argsort([-gains, losses], kind="stable")
+        promises = {
+            (parent, free): promise
+            for parent, free in disjoint_moves(parents, spares, partners)
+            if (promise := optimism * gains[parent] - losses[free]) > 0
+        }
+        if sum(promises.values()) < least:
+            return None
+        known = side_by_side(appraisal.stats, both, halves)
+        return self._maximise(assembled(known, places_after([*promises], partners)[None]))
+
     def _exchanged(self, params: Params) -> Fits:
-        """Rounds of moves, for as long as they promise more than luck could."""
-        best = self._scored(params)
-        luck = self._model.n_parameters / self._model.n_components / self._size
-        budget = tuning.EXCHANGE_PASSES * self._data.rows.size // self._size
+        """Rounds of moves, for as long as they gain more than luck could. Past the budget, only a
+        large gain earns another."""
+        best, model = self._scored(params), self._model
+        least = tuning.CLEARANCE * model.n_parameters / model.n_components / self._size
+        budget = max(self._whole_pass, tuning.LEAST_OPERATIONS) / (
+            model.cost.operations * self._size
+        )
+        idle = 0
         for done in range(1, tuning.MOST_EXCHANGES + 1):
-            appraisal = self._appraisal(best.params)
-            (halves, gains), (partners, both, losses) = appraisal.splits(self._rng), appraisal.mergers()
-            hopes = tuning.OPTIMISM * gains
-            moves = disjoint_moves(*np.argsort([-gains, losses], kind="stable"), partners)
-            moves = [(parent, free) for parent, free in moves if hopes[parent] > losses[free]]
-            promise = sum(hopes[parent] - losses[free] for parent, free in moves)
-            if LOG: print(f"{time.perf_counter()%1000:.2f} exchange n {self._rows.size} merit {best.objective[0]:.4f} moves {len(moves)} promise {promise:.4f} luck {luck:.5f}")
-            if promise < tuning.CLEARANCE * luck:
-                break
-            known = side_by_side(appraisal.stats, both, halves)
-            rival = self._scored(self._maximise(assembled(known, places_after(moves, partners)[None])))
+            moved = self._moved(best.params, 1 if idle else tuning.OPTIMISM, least)
+            rival = self._scored(moved) if moved else best
             gain = rival.objective[0] - best.objective[0]
-            best = rival if gain > 0 else best
-            if gain < tuning.CLEARANCE * luck or (done >= budget and gain < tuning.LARGE_GAIN):
+            best, idle = rival if gain > 0 else best, 0 if gain > least else idle + 1
+            if idle == tuning.IDLE_ROUNDS or (done >= budget and gain < tuning.LARGE_GAIN):
                 break
         return best

@@ -1,7 +1,5 @@
 """How fits of one model are compared: by their objective, with no credit for spikes."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -3,9 +3,6 @@
 A move merges two components, and then either splits a third or starts a small one at some row.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -96,7 +93,10 @@ class Neighbourhood:
     def _splits(self) -> tuple[Stats, Array]:
         """Split every component at once. Returns the fitted halves, and each component's gain."""
         rows, model = self._sample.rows, replace(self._model, n_components=2 * self._k)
-        doubled, stats = self._sample._replace(model=model), halves_of(self._model, self._stats, self._rng)
+        doubled, stats = (
+            self._sample._replace(model=model),
+            halves_of(self._model, self._stats, self._rng),
+        )
         for _ in range(tuning.PROBE_STEPS):
             params = model.maximise(stats, None, rows.n_threads)
             stats = doubled.statistics(params)
@@ -151,7 +151,8 @@ class Neighbourhood:
         return self._model.maximise(join(found), None, self._sample.rows.n_threads)
 
     def _exchanged(self, partners: Array, losses: Array, gains: Array, blurred: bool) -> Array:
-        """Places after all the moves that promise a gain. If `blurred`, they stray from the order of promise."""
+        """Places after all the moves that promise a gain. If `blurred`, they stray from the order
+        of promise."""
         blur = self._rng.normal(0, tuning.BLUR * blurred, (2, self._k))
         parents, spares = (np.log1p(np.argsort([-gains, losses]).argsort()) + blur).argsort()
         moves = disjoint_moves(parents, spares, partners)

@@ -1,7 +1,5 @@
 """Stepwise online EM (Cappé and Moulines, 2009), for rows that are seen only once."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What follows an E step: the textbook algorithms, and what they share with acceleration."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

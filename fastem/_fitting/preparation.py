@@ -1,7 +1,5 @@
 """The first look at the data: its levels, ranges and weights, and a sample."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Finding the rows of rare clusters, of which a plain sample holds few or none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The one recipe behind `fit`, `select` and `partial_fit`: survey, sample, start, climb."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

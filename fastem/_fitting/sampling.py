@@ -4,8 +4,6 @@ Each row's key is a uniform number over its *appeal*, and a sample is the rows w
 A row's weight is then divided by its chance of being there, so that a sample's sums are unbiased.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple

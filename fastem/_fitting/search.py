@@ -1,7 +1,5 @@
 """The search: starts race on a small sample, moves improve the best, and the sample grows."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

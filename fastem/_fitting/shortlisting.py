@@ -4,8 +4,6 @@ With each row's posterior held to a shortlist, a pass gives a lower bound, which
 are made anew as the components move, and only a whole pass in float64 can end the run.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 
@@ -22,8 +20,6 @@ from fastem._sources.batch import Batch
 from fastem._trees import leaves, owned
 from fastem._types import Array
 
-import os,time
-LOG=os.environ.get("LOG")
 _SCHEDULE = np.dtype(
     [
         ("bits", np.float64),  # of the shortlists, or 0 for whole passes
@@ -81,7 +77,7 @@ class Shortlisted(Accelerated):
     def _relist(self, params: Params, bits: float) -> None:
         rounded = bits <= tuning.FLOAT32_BITS and self.model.bears_rounding(params)
         cost = relative_cost(self.rows, self.model, Anchor(params, bits, rounded), self._typical)
-        if LOG: print(f"    {time.perf_counter()%1000:.2f} n {self.rows.size} k {self.model.n_components} step {self._n_steps} passes {self.n_passes} bits {bits:.1f} cost {cost:.3f} rounded {rounded} f32 {self.trial.float32} obj {self.objective[0]:.7f} see {self._ascent.status['foreseen'][0]:.1e}")
+
         pays, schedule, now = cost < tuning.WORTHWHILE, self._schedule, self._n_steps
         schedule["price"] = price = tuning.LISTING / cost + 1
         wait = tuning.LONGEST_WAIT * price if pays else max(now, tuning.LEG)
@@ -102,15 +98,21 @@ class Shortlisted(Accelerated):
         before = self.objective[0]
         super().step(evaluation)
         if again:
-            schedule["staleness"] = abs(self.objective[0] - before) / (before - schedule["objective"])
+            schedule["staleness"] = abs(self.objective[0] - before) / (
+                before - schedule["objective"]
+            )
             self._amend_history()
-            if LOG: print(f"    {time.perf_counter()%1000:.2f} again obj {self.objective[0]:.7f} see {self._ascent.status['foreseen'][0]:.1e} conv {self.converged[0]}")
+
         if again or self.n_passes == 1:
             schedule["objective"] = self.objective[0]
         listed, gain = self.trial.anchor is not None, self.objective[0] - schedule["objective"]
         if self.done and listed and self._checked:
             self._confirm(gain)
-        elif not self.done and (self._n_steps >= schedule["due"] or (again and schedule["made"] < 0) or (listed and self._stale(gain))):
+        elif not self.done and (
+            self._n_steps >= schedule["due"]
+            or (again and schedule["made"] < 0)
+            or (listed and self._stale(gain))
+        ):
             bits = self._bits_for(max(gain / max(self._n_steps - schedule["made"], 1), self.tol))
             self._relist(self.best, self._last_bits if schedule["made"] < 0 else bits)
             if listed or self.trial.anchor:
@@ -120,7 +122,9 @@ class Shortlisted(Accelerated):
         """Whether new lists would gain more, for their price, than steps on the old."""
         schedule, recent = self._schedule, np.median(self._ascent.status["outlook"][0])
         hope = tuning.AFTERMATH * min(schedule["staleness"], 1) * gain
-        return bool(self._n_steps - schedule["made"] >= tuning.LEG and recent * schedule["price"] < hope)
+        return bool(
+            self._n_steps - schedule["made"] >= tuning.LEG and recent * schedule["price"] < hope
+        )
 
     def _confirm(self, gain: float) -> None:
         """The run would stop here. It must do so on lists that are wide and fresh, and then on a

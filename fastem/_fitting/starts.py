@@ -1,7 +1,5 @@
 """Starting points: components around seeds that are drawn from a sample."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

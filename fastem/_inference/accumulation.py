@@ -4,8 +4,6 @@ By Louis (1982), a row's score is the posterior mean of its components' scores, 
 is the posterior mean of their curvature less the posterior covariance of their scores.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from typing import NamedTuple

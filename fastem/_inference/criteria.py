@@ -1,7 +1,5 @@
 """Information criteria. Lower is better for all of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from functools import partial

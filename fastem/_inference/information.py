@@ -1,7 +1,5 @@
 """From a pass's sums to information matrices over the parameters that are free to move."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

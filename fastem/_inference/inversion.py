@@ -4,8 +4,6 @@ The matrices are scaled so that known components would give a diagonal of ones. 
 then about the share of the information that is left when the components are unknown.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ The scores are dense, but they are a linear map of the sparse counts. So the cou
 out first, and the map is applied to their sums.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import combinations_with_replacement, groupby
 

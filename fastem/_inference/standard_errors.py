@@ -1,7 +1,5 @@
 """Standard errors of every parameter, or the reason that it has none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

@@ -209,7 +209,17 @@ class BlockSums:
         far: float = -np.inf,
         shortlists: tuple[Array, Array] | None = None,
     ) -> None:
-        job = job_of(space, n_rows, constants, steps, weights, weight_scale, labels, self.tile_height, shortlists)
+        job = job_of(
+            space,
+            n_rows,
+            constants,
+            steps,
+            weights,
+            weight_scale,
+            labels,
+            self.tile_height,
+            shortlists,
+        )
         statistics = addresses(step for part in steps for step in part.statistics)
         self._n_rows, self._block_rows = n_rows, block_rows
         self._n_blocks = -(-n_rows // block_rows)
@@ -226,7 +236,15 @@ class BlockSums:
         # Neighbouring blocks belong to other threads, so short sums are added up well apart.
         apart = space.n_workers > 1 and (n_sums := self._out.shape[2]) < _SHORT_SUMS
         private_sums = space.private(1, n_sums, np.float64) if apart else np.empty((0, 0, 0))
-        return _sum_block, (job, statistics, *options, far, self._block_rows, self._out, private_sums)
+        return _sum_block, (
+            job,
+            statistics,
+            *options,
+            far,
+            self._block_rows,
+            self._out,
+            private_sums,
+        )
 
     def __iter__(self) -> Iterator[tuple[Array, int]]:
         call_blocks, n_models, _ = self._out.shape

@@ -16,7 +16,16 @@ from fastem._kernels.driver import COUNTS, BlockSums, Job
 from fastem._kernels.runtime.closure import call
 from fastem._kernels.runtime.jit import leaf, step
 from fastem._kernels.runtime.threads import Launch
-from fastem._kernels.simd import add_totals, exp2, greater_lanes, if_greater, load, store, width, zeros
+from fastem._kernels.simd import (
+    add_totals,
+    exp2,
+    greater_lanes,
+    if_greater,
+    load,
+    store,
+    width,
+    zeros,
+)
 from fastem._kernels.tile import GRAIN, Steps, Tile, Workspace, frozen
 from fastem._types import Array
 
@@ -120,7 +129,9 @@ def _tile_of(job: Job, worker: int, k: int, first: int, members: Array, sums: Ar
         rows[t] = first + members[t]
     for t in range(size, len(rows)):
         rows[t] = rows[0]
-    return Tile(worker, 0 * k, job.components[k : k + 1], size, rows, joint, job.tile_weights[worker], sums)
+    return Tile(
+        worker, 0 * k, job.components[k : k + 1], size, rows, joint, job.tile_weights[worker], sums
+    )
 
 
 @leaf

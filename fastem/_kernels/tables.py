@@ -176,7 +176,12 @@ class TablePlan:
     """
 
     def __init__(
-        self, n_models: int, n_cells: int, k: int, offsets: Array | None = None, gathered: bool = False
+        self,
+        n_models: int,
+        n_cells: int,
+        k: int,
+        offsets: Array | None = None,
+        gathered: bool = False,
     ) -> None:
         self._n_cells, self._k, self._offsets, self._gathered = n_cells, k, offsets, gathered
         n_bands, registers = _bands(k)

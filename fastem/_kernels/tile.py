@@ -74,7 +74,7 @@ class Workspace(NamedTuple):
         *,
         faint: bool = False,
         may_screen: bool = False,
-    ) -> "Workspace":
+    ) -> Workspace:
         """Responsibilities that are lost in rounding count as zero, unless `faint` ones are
         wanted."""
         cutoff = (_SMALLEST if faint else _NEGLIGIBLE)[dtype.itemsize]

@@ -64,7 +64,9 @@ def _visit(job: Job, bits: float, keys: Array, flags: Array, task: int, worker: 
 def _run(space: Workspace, steps: list[Steps], job: Job, *arguments: object) -> None:
     n_tasks, size = -(-job.n_rows // (_TASK_TILES * TILE_ROWS)), _TASK_TILES * TILE_ROWS
     operations = 100.0 * size * job.constants.shape[1]
-    Launch(_visit, (job, *arguments), n_tasks, space.n_workers, operations=operations, callees=steps)()
+    Launch(
+        _visit, (job, *arguments), n_tasks, space.n_workers, operations=operations, callees=steps
+    )()
 
 
 def sorting_order(space: Workspace, steps: list[Steps], job: Job) -> Array:
@@ -77,4 +79,6 @@ def sorting_order(space: Workspace, steps: list[Steps], job: Job) -> Array:
 def find_tile_lists(space: Workspace, steps: list[Steps], job: Job, bits: float) -> TileLists:
     flags = np.zeros((-(-job.n_rows // TILE_ROWS), job.constants.shape[1]), bool)
     _run(space, steps, job, bits, np.empty(0, np.int64), flags)
-    return TileLists(np.flatnonzero(flags) % flags.shape[1], np.append(0, flags.sum(axis=1).cumsum()))
+    return TileLists(
+        np.flatnonzero(flags) % flags.shape[1], np.append(0, flags.sum(axis=1).cumsum())
+    )

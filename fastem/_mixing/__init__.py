@@ -1,7 +1,5 @@
 """How components share the rows, before any column of a row is seen."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Figures and their style. pyplot is never imported, so the host's backend and settings stay."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 

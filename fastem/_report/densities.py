@@ -1,7 +1,5 @@
 """Continuous columns: densities over histograms, and ellipses over points."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What `fastem describe` found, as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The plots. Each returns a Matplotlib figure of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral

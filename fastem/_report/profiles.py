@@ -1,7 +1,5 @@
 """Categories and counts: a panel of bars for each component."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """An even sample of labelled rows from data of any size, in one read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A fitted model, or a selection among models, as text that fits on a screen or two."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterator

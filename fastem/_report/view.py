@@ -1,7 +1,5 @@
 """A fitted model, arranged by how its columns can be shown, whichever families model them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 

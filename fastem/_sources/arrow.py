@@ -1,7 +1,5 @@
 """Arrow columns as numbers and dictionaries. Imported only when there is Arrow data."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 
@@ -59,7 +57,7 @@ def parse_numbers(text: Any) -> Any:
 def try_cast(column: Any, kind: Any) -> Any:
     try:
         return column.cast(kind)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
 
 
@@ -99,7 +97,7 @@ def _carried(column: Any) -> Any:
     try:
         native = column.astype(column.dtype.newbyteorder("="))
         carried = pa.array(native, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # objects of several types
+    except pa.ArrowException, OverflowError, TypeError:  # objects of several types
         return pa.array([None if cell is None else str(cell) for cell in column], pa.string())
     return carried.cast(pa.string()) if pa.types.is_null(carried.type) else carried
 

@@ -1,7 +1,5 @@
 """Arrow tables and schemas as blocks. Imported only when there is Arrow data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arrow columns as categories. Imported only when there is Arrow data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

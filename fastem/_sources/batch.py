@@ -1,11 +1,10 @@
 """Rows in the form that kernels read, and ways to cut a stream of them at fixed places."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array, vstack
 
 from fastem._types import Array
 
@@ -27,8 +26,6 @@ class Ragged:
         return int(self.offsets.nbytes + 12 * (self.offsets[-1] - self.offsets[0]))
 
     def matrix(self) -> Any:
-        from scipy.sparse import csr_array
-
         used = slice(self.offsets[0], self.offsets[-1])
         entries = self.values[used], self.cells[used], self.offsets - self.offsets[0]
         return csr_array(entries, shape=(len(self.offsets) - 1, self.n_cells))
@@ -51,7 +48,7 @@ class Batch(NamedTuple):
         """Rows by a slice, which copies nothing, or by their positions."""
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
         rest = (None if field is None else field[rows] for field in self[2:])
-        return Batch(size, tuple(part[rows] for part in self.parts), *rest)
+        return Batch(size, tuple(_rows_of(part, rows) for part in self.parts), *rest)
 
     def collapsed(self, keys: Array) -> Batch:
         """Rows with equal `keys` as one, with their total weight."""
@@ -64,10 +61,13 @@ class Batch(NamedTuple):
         return np.ones(self.size) if self.weights is None else self.weights
 
 
+def _rows_of(part: Any, rows: slice | Array) -> Any:
+    """On short rows, `take` is thrice as quick as an index."""
+    return part[rows] if isinstance(rows, slice) or isinstance(part, Ragged) else part.take(rows, 0)
+
+
 def _join(pieces: Sequence[Any]) -> Any:
     if isinstance(pieces[0], Ragged):
-        from scipy.sparse import vstack
-
         return Ragged.of(vstack([piece.matrix() for piece in pieces], format="csr"))
     return np.concatenate(pieces)
 

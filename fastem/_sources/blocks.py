@@ -1,18 +1,18 @@
 """Rows that are in memory, as a matrix, as separate columns or as a sparse matrix."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem._sources import cells, levels
 from fastem._sources.budget import Recycler
 from fastem._sources.source import Categories
 from fastem._types import Array
+lazy from fastem._sources import arrow, arrow_levels
 
 _STRIP = 4000  # rows whose cache lines all stay resident while columns are interleaved
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -89,8 +89,6 @@ class Block(ABC):
         return Categories.of(coded)
 
     def counts(self, rows: slice, columns: Sequence[int], spare: Recycler) -> Any:
-        from scipy.sparse import csr_array
-
         dense = self.numbers(rows, columns, np.float64, spare)
         present = dense != 0
         cell = np.flatnonzero(present)
@@ -205,8 +203,6 @@ class Sparse(Block):
         return 8 + 16 * self._matrix.nnz // max(1, self.size)
 
     def counts(self, rows: slice, columns: Sequence[int], spare: Recycler) -> Any:
-        from scipy.sparse import csr_array
-
         matrix = self._matrix
         starts = matrix.indptr[rows.start : rows.stop + 1]
         span = slice(starts[0], starts[-1])
@@ -243,12 +239,8 @@ def is_all(columns: Sequence[int], n_columns: int) -> bool:
 
 
 def _arrow() -> Any:
-    from fastem._sources import arrow
-
     return arrow
 
 
 def _arrow_levels() -> Any:
-    from fastem._sources import arrow_levels
-
     return arrow_levels

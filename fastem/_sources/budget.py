@@ -1,7 +1,5 @@
 """How much working memory a job may use, and buffers that are recycled within it."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re
@@ -13,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import psutil
 
 from fastem._types import Array
 
@@ -78,8 +77,6 @@ def _parse(limit: object) -> int:
 
 
 def _free_memory() -> int:
-    import psutil
-
     return min([psutil.virtual_memory().available, *_cgroup_room()])
 
 
@@ -99,7 +96,7 @@ def _cgroup_room() -> list[int]:
                 # The group's page cache is given back on demand, so it counts as free.
                 stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 room.append(int((folder / f"memory.{limit}").read_text()) - int(stats[used]))
-            except (OSError, ValueError, KeyError):
+            except OSError, ValueError, KeyError:
                 continue  # no limit at this level
     return room
 

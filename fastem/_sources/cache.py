@@ -1,7 +1,5 @@
 """Keep what was slow to make: in memory while it fits, then in a temporary file."""
 
-from __future__ import annotations
-
 import io
 import os
 import pickle
@@ -11,14 +9,14 @@ import weakref
 from collections.abc import Generator, Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
+lazy import psutil
 
 from fastem._sources.budget import Budget, Recycler
 from fastem._sources.concurrency import prefetch
 
-T = TypeVar("T")
 _ALIGNMENT = 64
 
 
@@ -26,7 +24,7 @@ class SpillError(OSError):
     """The temporary file could not be written."""
 
 
-class Cache(Generic[T]):
+class Cache[T]:
     """Items that are made once, when first wanted, and replayed on every later iteration."""
 
     def __init__(self, items: Iterable[T], budget: Budget) -> None:
@@ -156,8 +154,6 @@ def _starts(sizes: list[int]) -> list[int]:
 
 def _folder_on_disk() -> str:
     """The temporary folder, unless it lives in RAM and the user did not choose it."""
-    import psutil
-
     usual = tempfile.gettempdir()
     if "TMPDIR" in os.environ or not os.access("/var/tmp", os.W_OK):
         return usual

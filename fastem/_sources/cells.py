@@ -1,7 +1,5 @@
 """NumPy cells as numbers, counts, weights and labels, and the error for one that is none."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The one reader: cut blocks into chunks, check them, and name the place of any fault."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from abc import abstractmethod
@@ -21,6 +19,7 @@ from fastem._sources.masking import Missing
 from fastem._sources.source import Chunk, Request, Source
 from fastem._sources.text.options import CsvOptions
 from fastem._types import Array
+lazy from fastem._sources.shuffles import check_order_is_fixed
 
 _ARGUMENTS = {"weights": "sample_weight", "labels": "labels"}
 _SHARED_CELLS = 1 << 19  # a smaller table is converted before threads could start
@@ -264,8 +263,6 @@ class _Reading:
 
 def _one_per_row(values: Any, argument: str) -> Array:
     if hasattr(values, "to_delayed"):
-        from fastem._sources.shuffles import check_order_is_fixed
-
         check_order_is_fixed(values, argument)
     array = np.asanyarray(values)
     if array.ndim != 1:

@@ -1,7 +1,5 @@
 """Overlap reading with computing, and share it among threads."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections import deque
@@ -9,13 +7,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
+from typing import Any, Self
 
 
-def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
+def prefetch[T](items: Iterable[T]) -> Generator[T]:
     """Yield `items`, making the next one on another thread while this one is in use.
 
     Errors surface where the item would have. The thread ends when the generator is closed.
@@ -63,11 +58,11 @@ class Workers:
     def _pool(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(self.n_threads, "fastem-worker")
 
-    def map(self, function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    def map[T, U](self, function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         """Like `map`, reading only a little ahead. Errors come where they would have."""
         return map(function, items) if self.n_threads == 1 else self._ahead(function, iter(items))
 
-    def _ahead(self, function: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:
+    def _ahead[T, U](self, function: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:
         running: deque[Future[U]] = deque()
         while True:
             try:

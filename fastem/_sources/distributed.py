@@ -1,12 +1,10 @@
 """Dask arrays and data frames. Each partition is an ordinary table, read wherever it lives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array as da
@@ -19,8 +17,6 @@ from fastem._sources.source import Chunk, Request, Source
 from fastem._sources.stream import Stream
 from fastem._types import Array
 
-T = TypeVar("T")
-U = TypeVar("U")
 _FAN_IN = 8
 
 
@@ -53,13 +49,13 @@ def _has_client() -> bool:
     return type(getattr(dask.base.get_scheduler(), "__self__", None)).__name__ == "Client"
 
 
-def _reduce(merge: Callable[[U, U], U], first: U, *others: U) -> U:
+def _reduce[U](merge: Callable[[U, U], U], first: U, *others: U) -> U:
     for other in others:
         first = merge(first, other)
     return first
 
 
-class DaskStream(Stream[T]):
+class DaskStream[T](Stream[T]):
     local = False
 
     def __init__(
@@ -78,7 +74,7 @@ class DaskStream(Stream[T]):
             for i, part in enumerate(self._parts)
         ]
 
-    def transform(self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
+    def transform[U](self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
         items = self._items
         return DaskStream(self._parts, lambda part: change(items(part)), self.budget, self._sizes)
 
@@ -94,7 +90,7 @@ class DaskStream(Stream[T]):
     def lasting(self) -> Stream[T]:
         return self if _has_client() else Stream(lambda: self, self.budget)
 
-    def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
+    def fold[U](self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
         level = self._each(job)
         while len(level) > _FAN_IN:
             groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))

@@ -1,7 +1,5 @@
 """Any number of files, read as one table."""
 
-from __future__ import annotations
-
 import sys
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
@@ -21,6 +19,8 @@ from fastem._sources.output import PathLike
 from fastem._sources.paths import Listing, partition_keys
 from fastem._sources.source import Chunk, Request, find_names, listed
 from fastem._sources.text.options import CsvOptions
+lazy from fastem._sources.parquet import ParquetFile
+lazy from fastem._sources.text.reader import CsvFile
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _IPC = (".arrow", ".arrows", ".feather", ".ipc")
@@ -52,15 +52,11 @@ def _open(path: Path, options: CsvOptions, expected: Collection[str]) -> File:
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty: it has no rows and no columns.")
     if (suffix := _suffix(path)) in _TEXT:
-        from fastem._sources.text.reader import CsvFile
-
         return CsvFile(path, options, expected)
     if suffix in _IPC or suffix == ".npy":
         return IpcFile(path) if suffix in _IPC else NpyFile(path)
     with path.open("rb") as file:  # Hive gives its files no suffix
         if suffix in _PARQUET or file.read(4) == b"PAR1":
-            from fastem._sources.parquet import ParquetFile
-
             return ParquetFile(path)
     if line := _READ_ELSEWHERE.get(suffix):
         raise ValueError(

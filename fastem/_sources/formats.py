@@ -1,7 +1,5 @@
 """One file in a binary format."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from fastem._sources.blocks import Block
 from fastem._sources.budget import Budget, Recycler
@@ -18,6 +17,7 @@ from fastem._sources.concurrency import Workers
 from fastem._sources.memory import check_matrix, to_block
 from fastem._sources.source import Request
 from fastem._sources.vectors import width_of
+lazy from fastem._sources.arrow_blocks import batch_block, head_block, index_columns
 
 
 class File(ABC):
@@ -92,8 +92,6 @@ class ArrowFile(File):
     form: str
 
     def __init__(self, path: Path) -> None:
-        from fastem._sources.arrow_blocks import head_block, index_columns
-
         self.path = path
         with self._explained():
             self._schema = self._read_schema()
@@ -112,8 +110,6 @@ class ArrowFile(File):
             yield from self._batches(Request(), [name], 256, Budget())
 
     def blocks(self, request: Request, budget: Budget, workers: Workers) -> Iterator[Block]:
-        from fastem._sources.arrow_blocks import batch_block
-
         columns, lists = request.columns() or [0], set(self.head.list_columns)
         width = sum(max(1, width_of(self.head.column(c))) if c in lists else 1 for c in columns)
         rows = rows_per_chunk(
@@ -126,11 +122,9 @@ class ArrowFile(File):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        import pyarrow as pa
-
         try:
             yield
-        except (PermissionError, FileNotFoundError, MemoryError, SpillError):
+        except PermissionError, FileNotFoundError, MemoryError, SpillError:
             raise
         except (pa.ArrowException, OSError) as error:
             raise damaged(self.path, self.form, error) from None
@@ -154,8 +148,6 @@ class IpcFile(ArrowFile):
 
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Any]:
-        import pyarrow as pa
-
         with pa.OSFile(str(self.path)) as source:
             opener = pa.ipc.open_file if source.read(6) == b"ARROW1" else pa.ipc.open_stream
             source.seek(0)

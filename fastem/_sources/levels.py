@@ -1,7 +1,5 @@
 """NumPy cells as categories: codes and levels, without sorting the rows."""
 
-from __future__ import annotations
-
 import datetime
 import unicodedata
 import uuid
@@ -14,6 +12,8 @@ import numpy as np
 from fastem._sources.cells import COMPLEX, BadCell, is_missing
 from fastem._sources.source import Categories, Coded
 from fastem._types import Array
+lazy from fastem._kernels import text  # so that `fastem --help` loads no Numba
+lazy from fastem._sources import arrow
 
 _NARROW = 127  # a range of integers up to this wide serves as levels, used or not
 _STRIP_CELLS = 100_000  # transposed at a time, within the cache
@@ -97,8 +97,6 @@ def _code_type(n_levels: int) -> Any:
 
 def _factorise(values: Array) -> tuple[Array, Array]:
     """Codes, and the values that they stand for. Objects are told apart by their addresses."""
-    from fastem._kernels import text  # late, so that `fastem --help` loads no Numba
-
     if values.dtype.kind in "TV" or not 0 < values.itemsize <= text.LONGEST_CELL:
         values = values.astype(object)
     offsets = np.arange(len(values) + 1) * values.itemsize
@@ -108,8 +106,6 @@ def _factorise(values: Array) -> tuple[Array, Array]:
     distinct = values[firsts]
     if values.dtype.kind != "O" or len(firsts) < _MANY_OBJECTS:
         return codes, distinct
-    from fastem._sources import arrow
-
     if (coded := arrow.as_text_dictionary(distinct)) is None:
         return codes, distinct
     return coded.indices.fill_null(-1).to_numpy()[codes], np.array(

@@ -1,17 +1,17 @@
 """The words and numbers that the user has declared to mean a missing value."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from fastem._sources.blocks import Block, Columns
 from fastem._sources.levels import spelt_date
 from fastem._types import Array
+lazy from fastem._sources import arrow
 
 
 class Missing:
@@ -36,16 +36,12 @@ class Missing:
                 return values
             if isinstance(values, np.ndarray):
                 return np.ma.masked_where(hits, values)
-            import pyarrow as pa
-
             return values.take(pa.array(np.arange(len(hits)), mask=hits))
 
         return Columns(column, block.size, (), block.written)
 
     def _hits(self, values: Any, literal: bool) -> Array:
         if not isinstance(values, np.ndarray):
-            from fastem._sources import arrow
-
             values = arrow.whole(values)
             if hasattr(values, "dictionary"):
                 hits = np.append(self._hits(values.dictionary, literal), False)

@@ -1,7 +1,5 @@
 """Tables over data in memory: one object, or a series of chunks."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -9,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from fastem._sources.blocks import Block, Columns, Matrix, Sparse, names_of
 from fastem._sources.budget import Budget
@@ -16,6 +15,7 @@ from fastem._sources.chunking import BlockSource, check_names, check_shape
 from fastem._sources.concurrency import Workers
 from fastem._sources.source import Chunk, Request, find_names, listed
 from fastem._types import Array, Data
+lazy from fastem._sources.arrow_blocks import batch_block
 
 
 class MemorySource(BlockSource):
@@ -124,8 +124,6 @@ def to_block(data: Data, stable: bool = True) -> Block:
     if is_a(data, "polars", "DataFrame"):
         return _from_polars(data)
     if is_a(data, "pyarrow", "Table") or is_a(data, "pyarrow", "RecordBatch"):
-        from fastem._sources.arrow_blocks import batch_block
-
         return batch_block(data, data.schema)
     if hasattr(data, "tocsr"):
         check_matrix(data.shape, data.dtype, "sparse data")
@@ -242,8 +240,6 @@ def _from_series(series: Any) -> Any:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) or is_a(dtype, "pandas", "SparseDtype"):
         return series.to_numpy()
-    import pyarrow as pa
-
     if dtype.name == "category":
         plain = (
             "string",

@@ -1,7 +1,5 @@
 """From whatever the user passed to a table."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -18,6 +16,8 @@ from fastem._sources.paths import Listing, list_files
 from fastem._sources.source import Source
 from fastem._sources.text.options import CsvOptions
 from fastem._types import Data
+lazy from fastem._sources.distributed import DaskSource
+lazy from fastem._sources.queries import QuerySource
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,6 @@ def open_source(
     if isinstance(data, Source):
         return data
     if _is_dask(data):
-        from fastem._sources.distributed import DaskSource
-
         return DaskSource(data)
     if _is_path(data) or (isinstance(data, list | tuple) and data and all(map(_is_path, data))):
         data = scan(data)
@@ -146,8 +144,6 @@ def open_source(
 
 def _open_rows(data: Data, once: bool) -> BlockSource:
     if _is_query(data):
-        from fastem._sources.queries import QuerySource
-
         return QuerySource(data)
     if isinstance(data, Iterator):
         if not once:

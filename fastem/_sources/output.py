@@ -1,7 +1,5 @@
 """Files that appear whole or not at all."""
 
-from __future__ import annotations
-
 import errno
 import gzip
 import os
@@ -10,11 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
+
+lazy import pyarrow as pa
+lazy import pyarrow.compute as pc
+lazy from pyarrow import csv, parquet
 
 from fastem._sources.cache import SpillError
+lazy from fastem._sources.arrow import try_cast
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^[\t\r]*[-+=@]"
 _NUMBER = r"^[-+][0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%?\s*$"
@@ -117,8 +120,6 @@ def write_table(
 
 def _spelt(table: Any) -> Any:
     """With text for durations and UUIDs, which Arrow would write as bare numbers or not at all."""
-    import pyarrow as pa
-
     for at, field in enumerate(table.schema):
         if pa.types.is_duration(field.type) or str(field.type) == "extension<arrow.uuid>":
             text = [None if cell is None else str(cell) for cell in table[at].to_pylist()]
@@ -132,8 +133,6 @@ class _FormulaGuard:
     n_cells = n_names = 0
 
     def __call__(self, table: Any) -> Any:
-        import pyarrow as pa
-
         names, self.n_names = self._guarded(pa.array(table.column_names))
         columns = [self._guarded(column) for column in table.columns]
         self.n_cells += sum(n for _, n in columns)
@@ -141,9 +140,6 @@ class _FormulaGuard:
 
     @staticmethod
     def _guarded(column: Any) -> tuple[Any, int]:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         if not any(word in str(column.type) for word in ("string", "binary")) or pa.types.is_nested(
             column.type
         ):
@@ -158,19 +154,13 @@ class _FormulaGuard:
 
 
 def _writer(sink: Any, schema: Any, delimiter: str | None) -> Any:
-    import pyarrow as pa
-
     if len(set(schema.names)) < len(schema.names):
         twice = next(name for name in schema.names if schema.names.count(name) > 1)
         raise ValueError(f'The output would have two columns named "{twice}". Rename or drop one.')
     if delimiter is None:
-        from pyarrow import parquet
-
         # Scores never repeat, so trying a dictionary on them only costs time.
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
         return parquet.ParquetWriter(sink, schema, use_dictionary=repeating)
-    from pyarrow import csv
-
     for field in schema:
         if pa.types.is_nested(field.type) or isinstance(field.type, pa.BaseExtensionType):
             raise ValueError(f'CSV cannot hold column "{field.name}" ({field.type}). Use Parquet.')
@@ -179,8 +169,6 @@ def _writer(sink: Any, schema: Any, delimiter: str | None) -> Any:
 
 def _conformed(table: Any, schema: Any, path: PathLike) -> Any:
     """The table with the first table's types, provided that no value changes."""
-    from fastem._sources.arrow import try_cast
-
     for position, (field, column) in enumerate(zip(schema, table.columns)):
         if table.field(position) == field:
             continue

@@ -1,7 +1,5 @@
 """One Parquet file, streamed whatever the size of its row groups and the number of its columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """From paths, globs and folders to the files behind them, and the partition keys in their names."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

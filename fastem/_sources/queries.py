@@ -1,13 +1,12 @@
 """Rows that the user's own library computes: data sets, lazy queries, and any Arrow stream."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+lazy import polars
 
 from fastem._sources.arrow_blocks import batch_block, head_block, index_columns
 from fastem._sources.blocks import Block
@@ -32,8 +31,6 @@ def _of_dataset(dataset: Any) -> tuple[Any, _Batches]:
 
 
 def _of_lazy_frame(frame: Any) -> tuple[Any, _Batches]:
-    import polars
-
     def batches(columns: list[str], rows: int) -> Iterable[Any]:
         chosen = frame.select(polars.nth([types.names().index(name) for name in columns]))
         return (part.to_arrow() for part in chosen.collect_batches(chunk_size=rows))

@@ -1,7 +1,5 @@
 """Telling whether a Dask collection's rows come in the same order every time."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dask.array as da

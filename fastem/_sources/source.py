@@ -1,7 +1,5 @@
 """What every kind of data looks like once it is open: a table that is read in chunks."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

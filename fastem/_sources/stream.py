@@ -1,9 +1,7 @@
 """Items that can be folded any number of times, here or wherever they live."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +10,8 @@ from fastem._sources.cache import Cache
 from fastem._sources.source import Chunk, Request, Source
 from fastem._types import Array
 
-T = TypeVar("T")
-U = TypeVar("U")
 
-
-class Stream(Generic[T]):
+class Stream[T]:
     """One partition of items in this process. A Dask collection has several, elsewhere."""
 
     local = True
@@ -24,7 +19,7 @@ class Stream(Generic[T]):
     def __init__(self, read: Callable[[], Iterable[T]], budget: Budget) -> None:
         self.read, self.budget = read, budget
 
-    def transform(self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
+    def transform[U](self, change: Callable[[Iterable[T]], Iterable[U]]) -> Stream[U]:
         return Stream(lambda: change(self.read()), self.budget)
 
     def cached(self) -> Stream[T]:
@@ -36,7 +31,7 @@ class Stream(Generic[T]):
         """The same items, in a stream that `cached` is sure to keep."""
         return self
 
-    def fold(self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
+    def fold[U](self, job: Callable[[Iterable[T], int], U], merge: Callable[[U, U], U]) -> U:
         """Run `job(items, partition)` on each partition, and merge the results in order."""
         return job(self.read(), 0)
 

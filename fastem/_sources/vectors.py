@@ -3,29 +3,25 @@
 Each element is one more column of the table, numbered after the table's own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
 from numbers import Real
 from typing import Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from fastem._sources import cells
 from fastem._sources.blocks import Block, Columns
 from fastem._sources.budget import Recycler
 from fastem._types import Array
+lazy from fastem._sources.arrow import is_numeric, whole
 
 _LOOKED_AT = 1000  # rows, for the first vector
 
 
 def _lists(column: Any) -> Any:
     """An Arrow column of numeric lists or tensors as plain lists, or else None."""
-    import pyarrow as pa
-
-    from fastem._sources.arrow import is_numeric, whole
-
     column = whole(column)
     column = column.storage if isinstance(column, pa.ExtensionArray) else column
     kind = column.type.value_type if hasattr(column, "value_lengths") else pa.string()
@@ -64,8 +60,6 @@ def _matrix(column: Any, width: int) -> Array:
             0, column[0].as_py(), "is not a vector of numbers, as earlier rows are."
         )
     else:
-        from fastem._sources.arrow import to_numbers as convert
-
         present = lists.is_valid().to_numpy(zero_copy_only=False)
         lengths, values = lists.value_lengths().drop_null().to_numpy(), lists.flatten()
     for at in np.flatnonzero(lengths != width)[:1]:

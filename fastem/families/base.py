@@ -1,7 +1,5 @@
 """The four methods that make a family."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 from fastem._engine.group import Group

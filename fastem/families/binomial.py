@@ -4,13 +4,12 @@ Rows leave their failures unsaid, which halves what a pass reads. Their cell j h
 cell d + j the trials of a missing count, and cell 2d the trials if those vary.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem import _checks as check
 from fastem._engine.scores import Label
@@ -120,8 +119,6 @@ class Binomial(CountFamily):
         return np.stack([successes, failures], axis=2).reshape(len(totals), 2 * self.d, -1)
 
     def by_cell(self, part: Ragged) -> Any:
-        from scipy.sparse import csr_array
-
         return csr_array(
             self._from_table(part.matrix().toarray()[..., None], np.ones((1, 1)))[..., 0]
         )

@@ -1,7 +1,5 @@
 """The multinomial family. Cell j holds column j's count."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial

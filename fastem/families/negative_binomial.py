@@ -5,13 +5,13 @@ its own. A larger one is spread over the Chebyshev nodes of its octave, with the
 interpolate any smooth function of it, such as its log density. Cell b * d + j is column j's bin b.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+lazy from scipy.special import betaln, digamma, zeta
+lazy from scipy.stats import nbinom
 
 from fastem._sources import Chunk, Source
 from fastem._sources.batch import Ragged
@@ -53,8 +53,6 @@ def _binned(counts: Array) -> Ragged:
 
 def _dispersions(shares: Array, counts: Array, means: Array) -> Array:
     """For (..., bins) `shares` that sum to 1, by Newton's method on the log of 1 / dispersion."""
-    from scipy.special import digamma, zeta
-
     excess = (shares * (counts - means[..., None]) ** 2).sum(axis=-1) - means
     dispersions = np.maximum(excess / means**2, _LEAST_DISPERSION)
     moving = dispersions > _LEAST_DISPERSION  # with no excess variance, Poisson is the maximum
@@ -115,8 +113,6 @@ class NegativeBinomial(CountFamily):
         return np.maximum(means, _LEAST_MEAN), 1 / np.maximum(dispersions, _LEAST_DISPERSION)
 
     def table(self, values: Array) -> tuple[Array, float]:
-        from scipy.special import betaln
-
         (mean, r), x = self._means_and_sizes(values[:, :, None]), _BINS[:, None]
         logs = -betaln(r, x + 1) - np.log(x + r) - r * np.log1p(mean / r) - x * np.log1p(r / mean)
         return logs.reshape(*values.shape[:2], -1).swapaxes(1, 2), 0.0
@@ -144,8 +140,6 @@ class NegativeBinomial(CountFamily):
 
     def expected(self, params: TableParams) -> TableMeans:
         """The histograms of evenly spaced quantiles."""
-        from scipy.stats import nbinom
-
         mean, r = self._means_and_sizes(params.values[:, :, None])
         levels = (np.arange(_QUANTILES)[:, None] + 0.5) / _QUANTILES
         quantiles = np.minimum(nbinom.ppf(levels, r, r / (r + mean)), 2.0**_LARGEST_POWER)

@@ -1,7 +1,5 @@
 """The Poisson family. Cell j holds column j's count, and cell d + j marks it missing."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

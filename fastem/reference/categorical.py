@@ -20,7 +20,7 @@ class Categorical(NamedTuple):
                 result[seen] += np.log(table.T[column[seen].astype(int)])
         return result
 
-    def refitted(self, X: Array, r: Array) -> "Categorical":
+    def refitted(self, X: Array, r: Array) -> Categorical:
         """Each level's share of the component's answers in that column."""
         tables = []
         for column, table in zip(X.T, self.probabilities):

@@ -26,7 +26,7 @@ class Multinomial(NamedTuple):
         ways = log_factorial(X.sum(axis=1)) - log_factorial(X).sum(axis=1)
         return ways[:, None] + log_powers(X, self.probabilities).sum(axis=2)
 
-    def refitted(self, X: Array, r: Array) -> "Multinomial":
+    def refitted(self, X: Array, r: Array) -> Multinomial:
         counts = r.T @ X + self.alpha
         return self._replace(probabilities=counts / counts.sum(axis=1, keepdims=True))
 
@@ -41,7 +41,7 @@ class Poisson(NamedTuple):
         powers = log_powers(X, self.rates).sum(axis=2)
         return powers - seen @ self.rates.T - log_factorial(X).sum(axis=1, keepdims=True)
 
-    def refitted(self, X: Array, r: Array) -> "Poisson":
+    def refitted(self, X: Array, r: Array) -> Poisson:
         """Events over the rows in which they could have been seen."""
         return self._replace(rates=(r.T @ np.nan_to_num(X) + self.alpha) / (r.T @ ~np.isnan(X)))
 
@@ -57,7 +57,7 @@ class Binomial(NamedTuple):
         powers = log_powers(hits, self.probabilities) + log_powers(misses, 1 - self.probabilities)
         return (ways[:, None] + powers).sum(axis=2)
 
-    def refitted(self, X: Array, r: Array) -> "Binomial":
+    def refitted(self, X: Array, r: Array) -> Binomial:
         seen = r.T @ (self.trials * ~np.isnan(X))
         return self._replace(probabilities=r.T @ np.nan_to_num(X) / seen)
 
@@ -77,7 +77,7 @@ class NegativeBinomial(NamedTuple):
     def log_densities(self, X: Array) -> Array:
         return self._terms(X).sum(axis=2)
 
-    def refitted(self, X: Array, r: Array) -> "NegativeBinomial":
+    def refitted(self, X: Array, r: Array) -> NegativeBinomial:
         """The means are averages. The dispersions have no formula, so bisect on the score."""
         x, totals = np.nan_to_num(X)[:, None], r.T @ ~np.isnan(X)
         means = r.T @ np.nan_to_num(X) / totals

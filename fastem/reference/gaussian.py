@@ -65,7 +65,7 @@ class Gaussian(NamedTuple):
     def log_densities(self, X: Array) -> Array:
         return np.column_stack([log_density(X, *one) for one in zip(self.means, self.covariances)])
 
-    def refitted(self, X: Array, r: Array) -> "Gaussian":
+    def refitted(self, X: Array, r: Array) -> Gaussian:
         means, scatters = zip(*(moments(X, *one) for one in zip(self.means, self.covariances, r.T)))
         covariances = CONSTRAINTS[self.covariance_type](np.array(scatters), r.sum(axis=0))
         ridge = self.reg_covar * np.eye(X.shape[1])

@@ -14,6 +14,6 @@ class Mixed(NamedTuple):
     def log_densities(self, X: Array) -> Array:
         return np.sum([p.log_densities(X[:, c]) for p, c in zip(self.parts, self.columns)], axis=0)
 
-    def refitted(self, X: Array, r: Array) -> "Mixed":
+    def refitted(self, X: Array, r: Array) -> Mixed:
         parts = [p.refitted(X[:, c], r) for p, c in zip(self.parts, self.columns)]
         return self._replace(parts=parts)

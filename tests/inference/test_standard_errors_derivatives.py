@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 import pytest
-from scipy import sparse, stats
+from scipy import sparse
+from scipy.linalg import block_diag, stats
 
 import fastem
 
@@ -39,7 +40,7 @@ def moves(model, names):
             elif name == "covariances_" and model.covariance_type in ("full", "tied"):
                 basis = np.unique(basis + basis.swapaxes(-1, -2), axis=0)
             blocks.append(basis.reshape(len(basis), -1))
-    return sparse.block_diag(blocks).toarray()
+    return block_diag(*blocks)
 
 
 def moved(model, names, step):

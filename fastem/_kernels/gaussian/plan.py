@@ -167,7 +167,9 @@ class CentredPlan:
 class RowwisePlan(CentredPlan):
     """Diagonal components, for each of which whole rows are gathered."""
 
-    def __init__(self, means: Array, factors: Array, live: Array, dtype: np.dtype[np.floating]) -> None:
+    def __init__(
+        self, means: Array, factors: Array, live: Array, dtype: np.dtype[np.floating]
+    ) -> None:
         super().__init__(means, factors, live, dtype)
         self._cells, self._fresh = rowwise.layout(self._d, dtype)
         self._stride = 2 * self._fresh.size

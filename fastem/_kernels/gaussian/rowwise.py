@@ -7,7 +7,18 @@ the last of which overlaps its neighbour, so it must be at least one register lo
 import numpy as np
 
 from fastem._kernels.runtime.jit import step
-from fastem._kernels.simd import accumulate, load, load_rows, picks, row_totals, spread, store, sum_rows, width, zeros
+from fastem._kernels.simd import (
+    accumulate,
+    load,
+    load_rows,
+    picks,
+    row_totals,
+    spread,
+    store,
+    sum_rows,
+    width,
+    zeros,
+)
 from fastem._kernels.target import lanes_of, round_up
 from fastem._kernels.tile import Tile
 from fastem._types import Array

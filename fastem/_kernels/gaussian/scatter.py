@@ -136,7 +136,7 @@ def _gather(c: Compactor, tile: Tile, own: int) -> int:
 def statistics(columns: Any, s: Scatter, c: Compactor, tile: Tile) -> None:
     """`columns` is from `few`."""
     for own, k in enumerate(tile.components):
-        x, n, shares = s.x[tile.worker], tile.size, tile.joint[own :]
+        x, n, shares = s.x[tile.worker], tile.size, tile.joint[own:]
         if c.below and _count_positive(shares, len(tile.rows)) < c.below * n:
             x, n, shares = c.x[tile.worker], _gather(c, tile, own), c.shares[tile.worker]
         if not n:

@@ -5,8 +5,6 @@ picks a slot, and the slot keeps the least and the greatest hash that it has see
 undone, so the sketch holds nearly all of a few values, or a fair sample of many.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
@@ -66,14 +64,15 @@ def _add_run(values: Array, shares: Array, unit: float, facts: Array, slots: Arr
 
 @step
 def _scan(
-    numbers: Array, shares: Array, unit: float, survey: Survey, n_tasks: int, task: int, worker: int
-) -> None:
+    numbers: Array, shares: Array, unit: float, facts: Array, sketch: Array, n_tasks: int,
+    task: int, worker: int,
+) -> None:  # fmt: skip
     """Tasks share out the columns, so that no sum depends on how many there are."""
     d = numbers.shape[1]
     for start in range(0, len(numbers), RUN):
         for j in range(d * task // n_tasks, d * (task + 1) // n_tasks):
             values = numbers[start : start + RUN, j]
-            _add_run(values, shares[start:], unit, survey.facts[j], survey.sketch[j])
+            _add_run(values, shares[start:], unit, facts[j], sketch[j])
 
 
 @kernel
@@ -99,7 +98,7 @@ class Survey(NamedTuple):
         unit = 1.0 if weights is None else float(weights.sum())
         shares = np.empty(0) if weights is None else weights / unit  # so that no product overflows
         workers = workers_for(numbers.shape[1], _CELL_OPERATIONS * numbers.size, n_threads)
-        Launch(_scan, (frozen(numbers), shares, unit, self, workers), workers, workers)()
+        Launch(_scan, (frozen(numbers), shares, unit, *self, workers), workers, workers)()
         return self
 
     def merge(self, other: Survey) -> Survey:

@@ -1,7 +1,5 @@
 """Keeping BLAS and LAPACK within a number of threads, and out of the way of Ctrl-C."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable, Iterator

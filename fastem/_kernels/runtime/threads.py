@@ -22,7 +22,7 @@ from fastem._types import Array
 CALL_OPERATIONS = 4e9
 """For each thread in one kernel call, which Ctrl-C cannot interrupt: about 0.1 s."""
 
-Stage = Callable[[], None]
+Stage = Callable[[], object]
 """Work on arrays that last, which each call does afresh."""
 
 _ALL = np.ones(1, bool)

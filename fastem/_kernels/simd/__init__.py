@@ -17,7 +17,15 @@ from fastem._kernels.simd.memory import (
     total,
     zeros,
 )
-from fastem._kernels.simd.vectors import flip, greater_lanes, if_equal, if_greater, lower, sum_rows, width
+from fastem._kernels.simd.vectors import (
+    flip,
+    greater_lanes,
+    if_equal,
+    if_greater,
+    lower,
+    sum_rows,
+    width,
+)
 
 __all__ = [
     "accumulate",

@@ -192,7 +192,9 @@ def _transposed(builder: Any, square: list[Any]) -> list[Any]:
     if single:  # interleaving takes one instruction, where this span's butterfly would take two
         low = [lane // 4 * 4 + lane % 4 // 2 + lane % 2 * n for lane in range(n)]
         orders = low, [lane + 2 for lane in low]
-        square = [shuffle(builder, *square[r : r + 2], o) for r in range(0, n, 2) for o in orders]
+        square = [
+            shuffle(builder, a, b, o) for a, b in zip(square[::2], square[1::2]) for o in orders
+        ]
     for span in _spans(n)[single:]:
         for r in (r for r in range(n) if not r & span):
             square[r], square[r + span] = _butterfly(builder, square[r], square[r + span], span)

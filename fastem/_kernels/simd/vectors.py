@@ -125,7 +125,9 @@ def greater_lanes(_: Any, a: Vec, b: Vec) -> Any:
         bits = ir.IntType(64)(0)
         for c, pair in enumerate(zip(*(cgutils.unpack_tuple(builder, grid) for grid in args))):
             own = builder.bitcast(builder.fcmp_ordered(">", *pair), ir.IntType(a.lanes))
-            bits = builder.or_(bits, builder.shl(builder.zext(own, bits.type), bits.type(c * a.lanes)))
+            bits = builder.or_(
+                bits, builder.shl(builder.zext(own, bits.type), bits.type(c * a.lanes))
+            )
         return bits
 
     return types.uint64(a, b), codegen

@@ -1,7 +1,5 @@
 """How a text file is laid out: its separator, and where its names and rows begin."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence

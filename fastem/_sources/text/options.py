@@ -1,7 +1,5 @@
 """What the user has settled about text files: see `scan`."""
 
-from __future__ import annotations
-
 import codecs
 from dataclasses import dataclass
 from numbers import Integral

@@ -1,7 +1,5 @@
 """Where quoted cells begin and end. Arrow alone lets a stray quote swallow rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import islice

@@ -1,7 +1,5 @@
 """One text file. It is cut into runs of whole rows, which Arrow parses on several threads."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import re

@@ -1,7 +1,5 @@
 """What the text in a CSV column means: numbers in the file's own spelling, or levels."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import re

@@ -1,7 +1,5 @@
 """Refusing rows that may be no data: units, questions, totals and notes."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """The categorical family: independent items, each with its own levels."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem import _checks as check
 from fastem._engine.group import Cost, internal
@@ -230,8 +229,6 @@ class Categorical(TableFamily):
         return self.packing.cells_of_levels @ totals
 
     def by_cell(self, part: Array) -> Any:
-        from scipy.sparse import csr_array
-
         cells, matrix = (part + self.packing.offsets).ravel(), self.packing.levels_of_cells
         offsets = np.arange(0, len(cells) + 1, part.shape[1])
         return (
@@ -240,7 +237,12 @@ class Categorical(TableFamily):
 
     def cost(self, k: int) -> Cost:
         groups, width = len(self.packing.sizes), padded_components(k)
-        return Cost((10 * groups + 20) * width, int(self.packing.sizes.sum()) * width, 2 * groups, pair=30 * groups)
+        return Cost(
+            (10 * groups + 20) * width,
+            int(self.packing.sizes.sum()) * width,
+            2 * groups,
+            pair=30 * groups,
+        )
 
     @cached_property
     def n_coordinates(self) -> int:

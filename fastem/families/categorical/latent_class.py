@@ -1,7 +1,5 @@
 """Goodness of fit and identifiability of a latent class model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from functools import partial

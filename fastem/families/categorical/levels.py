@@ -1,7 +1,5 @@
 """Finding the levels of categorical columns, and matching new rows to them."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter, defaultdict

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from fastem._kernels.levels import pack
 from fastem._types import Array
@@ -32,8 +33,6 @@ class Packing:
     @cached_property
     def levels_of_cells(self) -> Any:
         """A sparse (cells, levels) matrix with a 1 for each answer that a cell stands for."""
-        from scipy.sparse import csr_array
-
         repeats = self.sizes[self.groups]
         column = np.repeat(np.arange(len(repeats)), repeats)
         code = np.arange(len(column)) - (repeats.cumsum() - repeats)[column]
@@ -53,7 +52,7 @@ class Packing:
         strides, radices = self.strides.astype(np.uint32), self.radices.astype(np.uint32)
         return codes[:, self.groups] // strides % radices
 
-    def repacked(self, codes: Array, other: "Packing") -> Array:
+    def repacked(self, codes: Array, other: Packing) -> Array:
         """The same rows as `other` packs them: each column's digit is looked up from its code."""
         sizes = self.sizes[self.groups] + 1
         starts, column = np.append(0, sizes.cumsum()), np.arange(len(sizes)).repeat(sizes)

@@ -1,7 +1,5 @@
 """Calling a user's methods: checking what they return, and holding their dicts as matrices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,8 +1,6 @@
 """The group for a user's family. It needs no more than the four methods, because statistics that
 are sums can be blended, and so give starts, splits and accelerated steps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

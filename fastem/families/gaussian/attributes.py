@@ -1,7 +1,5 @@
 """Between Gaussian parameters and the shapes in which users give and see them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

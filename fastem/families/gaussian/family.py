@@ -1,7 +1,5 @@
 """The Gaussian family."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -44,6 +42,7 @@ from fastem.families.gaussian.splits import halves
 from fastem.families.gaussian.starts import seeded
 from fastem.families.gaussian.structures import STRUCTURES, Structure
 from fastem.families.gaussian.values import GaussianMoments, GaussianParams, matrices
+lazy from fastem.families.gaussian.scores import DiagonalScores, FullScores  # loads SciPy
 
 _POOLED_ROWS = 2048  # fewer gain little, and their fits are taken to the last digit
 _ROUNDED_REACH = 4000  # standard deviations from 0, at which float32 is good to 1e-4 of one
@@ -244,7 +243,9 @@ class Gaussian(Group):
         return suits
 
     def bears_rounding(self, params: GaussianParams) -> bool:
-        sharpness = np.sqrt(np.square(matrices(params.factors)).sum(axis=2 + (params.factors.ndim == 4)))
+        sharpness = np.sqrt(
+            np.square(matrices(params.factors)).sum(axis=2 + (params.factors.ndim == 4))
+        )
         return bool((np.abs(params.means) * sharpness).max() < _ROUNDED_REACH)
 
     def pools(self, k: int, n_rows: int) -> bool:
@@ -433,8 +434,6 @@ class Gaussian(Group):
         return conditional_means(predictor, index, batch, n_threads)
 
     def scores(self, params: GaussianParams, degenerate: Array) -> Scores:
-        from fastem.families.gaussian.scores import DiagonalScores, FullScores  # loads SciPy
-
         if self.structure not in [STRUCTURES[name] for name in _WITH_ERRORS]:
             raise ValueError(
                 f'There are no standard errors for covariance_type="{"".join(self.structure)}". '

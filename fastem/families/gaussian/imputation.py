@@ -1,7 +1,5 @@
 """Filling missing measurements."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -6,14 +6,13 @@ and u = P L^-1 (x - mean). The scores are u and u u' - P. Minus the second deriv
 means, P E u for a mean and E, and tr(E P F (u u' - P / 2)) for E and F.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.sparse import eye_array
+lazy from scipy.linalg import solve_triangular
 
 from fastem._engine.scores import FLOORED, Evidence, Penalty, Readout, Scores, because
 from fastem._types import Array
@@ -216,8 +215,6 @@ class FullScores(_GaussianScores):
         return Penalty(np.r_[shrinkage * u, squares - rows * identity], bend)
 
     def readouts(self, c: int, held: Array) -> Iterator[Readout]:
-        from scipy.linalg import solve_triangular
-
         d, (i, j), (a, b) = self.d, self.upper, self.pairs
         root = solve_triangular(self.factors[c], np.eye(d)).T
         sd = np.linalg.norm(root, axis=1)

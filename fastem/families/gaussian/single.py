@@ -1,7 +1,5 @@
 """The mean and covariance of rows that are read once: the E step of a one-component model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

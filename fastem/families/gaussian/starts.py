@@ -5,8 +5,6 @@ few that matter, and a column of two values is the best split of all. The data's
 one column is far larger than the rest. So starts take turns, and the likelihood decides.
 """
 
-from __future__ import annotations
-
 import math
 from itertools import chain, cycle, islice
 from typing import Any

@@ -29,7 +29,7 @@ class GaussianMoments(NamedTuple):
     covariance: Array  # E[(x - mean)(x - mean)']
 
     @classmethod
-    def at(cls, mean: Array, covariance: Array) -> "GaussianMoments":
+    def at(cls, mean: Array, covariance: Array) -> GaussianMoments:
         return cls(mean, np.zeros(mean.shape), covariance)
 
     @property
@@ -40,7 +40,7 @@ class GaussianMoments(NamedTuple):
     def mean(self) -> Array:
         return self.centre + self.shift
 
-    def merge(self, other: "GaussianMoments", share: Array) -> "GaussianMoments":
+    def merge(self, other: GaussianMoments, share: Array) -> GaussianMoments:
         """Chan's update, where `other` has `share` of the weight."""
         step = (other.centre - self.centre) + (other.shift - self.shift)
         b = leading(share, self.covariance)

@@ -1,11 +1,10 @@
 """What families of counts share. Their rows stay sparse."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+lazy from scipy.special import gammaln
 
 from fastem._engine.group import Cost, internal
 from fastem._kernels.tables import padded_components
@@ -16,8 +15,6 @@ from fastem.families.tables.family import TableFamily, TableParams
 
 
 def log_factorials(values: Array) -> Array:
-    from scipy.special import gammaln
-
     if values.max(initial=0) < values.size:  # counts repeat, and a look-up is far quicker
         return gammaln(np.arange(1, values.max() + 2))[values.astype(np.intp)]
     return gammaln(values + 1)
@@ -70,7 +67,12 @@ class CountFamily(TableFamily):
 
     def cost(self, k: int) -> Cost:
         width, row_bytes = padded_components(k), int(12 * self.entries) + 16
-        return Cost((12 * self.entries + 20) * width, self.n_coordinates * width, row_bytes, pair=40 * self.entries)
+        return Cost(
+            (12 * self.entries + 20) * width,
+            self.n_coordinates * width,
+            row_bytes,
+            pair=40 * self.entries,
+        )
 
     def _filling(self, params: TableParams, posterior: Array, counts: Array) -> Array:
         """The expected value of each of the rows' `counts`."""

@@ -4,8 +4,6 @@ Statistics are each component's mean count in every cell, and parameters are one
 rate for each cell, so a subclass adds little but its encoding and how it normalises.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -26,6 +24,7 @@ from fastem._sources.batch import Batch
 from fastem._trees import live_index, ratio
 from fastem._types import Array
 from fastem.families.tables.revival import revive_cells
+lazy from fastem.families.tables.scores import TableScores  # loads SciPy
 
 DEFAULT_ALPHA = 1e-10
 """Enough to keep every log density finite, and too little to move a log-likelihood."""
@@ -48,7 +47,9 @@ def logarithm(values: Array) -> Array:
 
 
 class _Plan(TablePlan):
-    def __init__(self, family: TableFamily, values: Array, live: Array, gathered: bool = False) -> None:
+    def __init__(
+        self, family: TableFamily, values: Array, live: Array, gathered: bool = False
+    ) -> None:
         n_models, k, _ = values.shape
         n_cells, offsets = family.table_shape
         super().__init__(n_models, n_cells, k, offsets, gathered)
@@ -257,8 +258,6 @@ class TableFamily(Group):
     def scores(self, params: TableParams, degenerate: Array) -> Scores:
         if len(self.parameters) > 1:  # so they are not just the cells' probabilities or rates
             return super().scores(params, degenerate)
-        from fastem.families.tables.scores import TableScores  # loads SciPy
-
         smoothed = self.alpha > DEFAULT_ALPHA or self.prior  # the default only keeps logs finite
         return TableScores(self, params.values[0], smoothed)
 

@@ -3,8 +3,6 @@
 A coordinate moves one value p by sqrt(p). Probabilities take that from the largest of their group.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
