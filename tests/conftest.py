@@ -55,3 +55,22 @@ def after_passes(monkeypatch):
         return passes
 
     return arrange
+
+
+@pytest.fixture
+def anchors(monkeypatch):
+    """Those of every pass that a fit's last climb makes from now on: None for a whole pass. Small
+    problems are allowed shortlists too."""
+    from fastem._fitting import tuning
+    from fastem._fitting.shortlisting import Shortlisted
+
+    seen, step = [], Shortlisted.step
+
+    def watched(run, evaluation):
+        seen.extend([run.trial.anchor] * run._checked)
+        step(run, evaluation)
+
+    monkeypatch.setattr(Shortlisted, "step", watched)
+    monkeypatch.setattr(tuning, "SHORTLISTED_PASS", 0)
+    monkeypatch.setattr(tuning, "COPYING", 0)
+    return seen

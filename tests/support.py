@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from numpy.testing import assert_allclose
 
 import fastem
 from fastem import reference
+from fastem._fitting.preparation import find_levels, prepare, survey
+from fastem._sources import open_source
 from fastem.reference.gaussian import CONSTRAINTS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -119,6 +122,25 @@ def problem(family, n=300, d=3, k=3, missing=0.0, seed=0):
         starts |= more_starts
     twin = reference.Mixture(weights, reference.Mixed(twins, columns))
     return Problem(np.hstack(blocks), twin, fastem.Mixture, arguments, starts)
+
+
+def scattered_clusters(n, d, k, seed=0):
+    """Rows from k unit clusters that are well apart, and their groups."""
+    rng = np.random.default_rng(seed)
+    centres = 10.0 * np.transpose(np.divmod(rng.choice(4 * k, k, replace=False), 12))
+    groups = rng.integers(k, size=n)
+    return rng.normal(centres[groups] @ np.linalg.qr(rng.normal(size=(d, 2))).Q.T), groups
+
+
+def prepared(case, weights=None, labels=None):
+    """The problem as the engine sees it: its model, its start and its prepared rows."""
+    estimator = case.started(max_iter=0).fit(case.X)
+    params, estimator.warm_start = estimator._restored().params, True
+    _, job, (model, *_) = estimator._order(open_source(case.X), weights, labels, warm=True)
+    found = find_levels(job.data, job.data.chunks(model.groups), model.groups, job.meter)
+    surveyed = survey(job.data, *found, model.n_components, "frequency", job.meter)
+    data = prepare(surveyed, model.n_components, None)
+    return replace(model, groups=data.groups), params, data
 
 
 def twin_attributes(components):

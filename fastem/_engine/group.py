@@ -344,6 +344,11 @@ class Group(ABC):
     def split(self, stats: Any, rng: np.random.Generator) -> tuple[Any, Any]:
         """Two random halves of each component."""
 
+    @property
+    def coupled(self) -> bool:
+        """Whether components share parameters, so that splitting one alone shows little."""
+        return False
+
     def coarser(self, k: int) -> Coarsening | None:
         """What to search with, if this group is too large."""
         return None

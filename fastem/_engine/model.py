@@ -148,7 +148,11 @@ class Model:
         return Params(params.weights, tuple(parts)), flags
 
 
+def with_components(params: Params, components: Array) -> Params:
+    """These, in this order. An array that all components share stays as it is."""
+    return tree_map(lambda array: array[:, components] if array.shape[1] > 1 else array, params)
+
+
 def heaviest_first(params: Params) -> Params:
-    """Sort one model's components. An array that all of them share has nothing to sort."""
-    order = np.argsort(-params.weights[0], kind="stable")
-    return tree_map(lambda array: array[:, order] if array.shape[1] > 1 else array, params)
+    """Sort one model's components."""
+    return with_components(params, np.argsort(-params.weights[0], kind="stable"))

@@ -13,6 +13,7 @@ from fastem._estimators.mixtures import (
     Mixture,
     MultinomialMixture,
 )
+from fastem._fitting.tuning import GROWN_FROM
 from fastem._kernels import text
 from fastem._kernels.callbacks import python_steps
 from fastem._kernels.gaussian.linalg import precision_factors
@@ -27,6 +28,11 @@ def _exercise(model: Any, rows: Any) -> None:
     model.predict(rows)
     model.impute(rows[:300])
     model.sample(1)
+
+
+def _grow(model: Any, rows: Any) -> None:
+    """Many components take the steps for shortlists."""
+    model.set_params(n_components=GROWN_FROM, max_iter=6, tol=0, random_state=0).fit(rows)
 
 
 def precompile() -> None:
@@ -49,6 +55,11 @@ def precompile() -> None:
         precision_factors(np.eye(1))
         for dtype in np.float64, np.float32:  # wide enough to be screened
             _exercise(GaussianMixture(8), rng.normal(size=(FLOAT32_ROWS, 32)).astype(dtype))
+        for d, offset in itertools.product((2, 16), (0, 1e9)):  # the offset forbids float32
+            rows = rng.normal(size=(32, d))[rng.integers(32, size=1 << 17)] * 30 + offset
+            _grow(GaussianMixture(covariance_type="diag"), rng.normal(rows))
+        for estimator in MultinomialMixture, CategoricalMixture:
+            _grow(estimator(), rng.integers(3, size=(4096, 12)))
         counts = rng.integers(3, size=(FLOAT32_ROWS, 12))
         for registers in range(1, WIDEST_BAND + 1):
             _exercise(MultinomialMixture(registers * lanes_of(np.float64)), counts)

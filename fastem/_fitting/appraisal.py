@@ -92,11 +92,12 @@ class Appraisal:
         fallen = model.collapsed(params, rows.least_count)
         self._model, (self._params, _) = model, model.without_spikes(params, fallen)
         anchor = Anchor(self._params, tuning.APPRAISAL_BITS, model.bears_rounding(self._params))
-        while (
-            anchor.bits > 1
-            and list_length(model, anchor, typical, rows.n_threads) > tuning.LONGEST_LIST
-        ):
+        measure = partial(list_length, model, typical=typical, n_threads=rows.n_threads)
+        while (length := measure(anchor)) > tuning.LONGEST_LIST and anchor.bits > 1:
             anchor = anchor._replace(bits=anchor.bits / 2)
+        listing, passes = 2 * tuning.LISTING * model.cost.operations, tuning.ROUND_PASSES * length
+        self.operations = rows.size * (listing + passes * model.cost.pair)
+        """In a round of moves that it guides."""
         self._rows = shortlisted(rows, model, anchor, gathered=True)
         self.stats = evaluate(self._rows, model, self._params).statistics()
 
@@ -105,7 +106,7 @@ class Appraisal:
         totals = replace(rows.described(), n_threads=rows.job_threads)
         return rows.fold(partial(_on_partition, bound, totals), operator.add)
 
-    def splits(self, n_steps: int, rng: np.random.Generator) -> tuple[Stats, Array]:
+    def splits(self, rng: np.random.Generator) -> tuple[Stats, Array]:
         """Split every component at once. Returns the fitted halves, and each component's gain."""
         rows, k = doubled(self._rows), self._model.n_components
         model, halves = (
@@ -116,7 +117,7 @@ class Appraisal:
         halves.counts[0] *= 1 + np.append(tilts, -tilts)
         engine, trial = Engine(rows), Trial.of(model, model.maximise(halves, None, rows.n_threads))
         maximise = model.maximiser(trial.params, None, trial.live, rows.n_threads)
-        for _ in range(n_steps):
+        for _ in range(tuning.APPRAISAL_STEPS):
             maximise(stats := engine.evaluate([trial])[0].statistics())
         gains = self._total(_split_gains, model.without_spikes(trial.params)[0]) / rows.size
         fallen = model.collapsed(trial.params, rows.least_count) | (stats.counts == 0)

@@ -35,6 +35,11 @@ def merits(model: Model, params: Params, objective: Array, rows: Rows, hard: boo
     return np.fmax(objective, LOST) - price * collapsed.sum(axis=1)
 
 
+def luck(model: Model, n_rows: int) -> float:
+    """What one more component could gain, for each row, by fitting noise."""
+    return model.n_parameters / model.n_components / n_rows
+
+
 def faulty(model: Model, params: Params, rows: Rows) -> Array:
     """The components that are spikes, collapsed or empty."""
     count = rows.least_count

@@ -18,6 +18,7 @@ from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.beginning import Entrant, Initial, Settings, find_starts
 from fastem._fitting.checkpoint import Checkpoint
 from fastem._fitting.climb import climb
+from fastem._fitting.growth import Growth, grows
 from fastem._fitting.limits import check_estimable, check_size
 from fastem._fitting.merit import faulty, merits
 from fastem._fitting.optimisers import Fits, Hard, Optimiser, Textbook, Unaccelerated, check_finite
@@ -200,7 +201,10 @@ def _repaired(job: Job, entrant: Entrant, run: Optimiser, data: Prepared, seed: 
             break
         if run.searched and flags.sum() <= faulty(model, run.searched, rows).sum():
             break  # the search has already weighed them
-        start = Search(model, data, rng).repaired(params, np.flatnonzero(flags))
+        if (grown := grows(model, data)) and flags.mean() > tuning.REPAIRED_SHARE:
+            break
+        search = (Growth if grown else Search)(model, data, rng)
+        start = search.repaired(params, np.flatnonzero(flags))
         rival = _optimiser(entrant, start, data)
         climb(Engine(rows), [rival], job.watch and partial(job.watch, rival))
         if _best([run, rival], rows)[0] is run:

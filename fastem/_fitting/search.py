@@ -10,7 +10,7 @@ from fastem._engine.model import Model, Params
 from fastem._fitting import tuning
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.climb import climb
-from fastem._fitting.merit import merits
+from fastem._fitting.merit import luck, merits
 from fastem._fitting.moves import Neighbourhood
 from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
@@ -177,5 +177,4 @@ class Search:
 
     @property
     def _luck(self) -> float:
-        """What one more component could gain, for each row, by fitting noise."""
-        return self.model.n_parameters / self.model.n_components / self._size
+        return luck(self.model, self._size)

@@ -1,7 +1,7 @@
 """Accelerated EM whose passes visit only the pairs of row and component that matter.
 
-With each row's posterior held to a shortlist, a pass gives a lower bound, which EM raises. The lists
-are made anew as the components move, and only a whole pass in float64 can end the run.
+With each row's posterior held to a shortlist, a pass gives a lower bound, which EM raises. The
+lists are made anew as the components move, and only a whole pass in float64 can end the run.
 """
 
 import math

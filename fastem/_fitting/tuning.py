@@ -45,7 +45,7 @@ Word counts need it. With fewer, it only confuses optima that nearly tie, as the
 LEAST_STARTS, FIRST_STARTS, MOST_STARTS = 3, 10, 54
 """One for each kind of unit; enough to tell an easy problem; and enough to find an optimum that
 draws one random start in eight, as the best for the diabetes data does."""
-ANNEALING_ROWS, COOLING, LEAST_ANNEALING_ROWS = 10, 0.6, 4
+ANNEALING_ROWS, COOLING, LEAST_ANNEALING_ROWS, MOST_ANNEALING_STEPS = 10, 0.6, 4, 5
 """A start's first steps give each component rows of the usual spread: this many for each parameter
 per row, and ever fewer. On 3,000 x 100 that gains 1.2 for each row."""
 
@@ -104,22 +104,61 @@ RARE_SHARE = 0.2
 CLEARANCE = 3.0
 """How many times luck's reach the rare rows' gain must be, on a sample that can show it."""
 
+# Growth, which replaces the starts and moves above where there are many components
+
+GROWN_FROM, FIRST_COMPONENTS = 32, 4
+"""With fewer, the search above can afford many starts, which small hard problems need."""
+BRANCHING = 1.5
+"""From one number of components to the next. At 2, all would be split, however little they gain:
+Fashion-MNIST then ends 0.4 lower for each row. At 1.25 it takes longer, and ends no higher."""
+EXCHANGE_ROWS_PER_COMPONENT, EXCHANGE_ROWS_PER_PARAMETER = 256, 10
+"""The sample for moves has the more of these. Four times as many rows gave no better fits."""
+GROWING_SHARE, GROWING_STEPS = 0.4, 4
+"""Of those rows for each component, while the mixture grows, and its steps between splits."""
+ENLARGEMENTS = 3
+"""Of that sample, which then favours unlikely rows. The first is made if most rows are still
+unseen, and the others while some component is too rare for a split's gain to show."""
+NEARLY_ALL = 1.5
+"""Times a sample's size, up to which all the rows are taken instead."""
+APPRAISAL_BITS, LONGEST_LIST = 8.0, 16
+"""Shortlists for ranking components need not be wide. They narrow until they are this short."""
+APPRAISAL_STEPS, TILT = 8, 0.6
+"""EM steps that show a split's gain, and the most by which its halves' weights first differ from
+even. Even halves of three clusters in a row sit on a saddle, and seem to gain nothing."""
+OPTIMISM = 2.0
+"""Those steps show only part of a split's gain. After a round that fails, they count as they
+are."""
+EXCHANGE_STEPS, ROUND_PASSES = 10, 45
+"""After a round's moves, and the passes over shortlists that the whole round is worth."""
+EXCHANGE_PASSES, MOST_EXCHANGES = 4, 30
+"""The budget for rounds on one sample, in whole passes, and their limit past it."""
+CLEAR_GAIN = 0.3
+"""For each move, and each row of a typical component. Parting two clusters gains about 1.4, and
+refining a smooth density about 0.1."""
+SEEDING, SEEDING_BUDGET, SEEDED_STEPS = 10, (5e9, 0.1), 3
+"""k-means's operations for each byte of a row and each centre; what it may cost, in operations or
+else in whole passes; and the steps after which it must already be ahead."""
+REPAIRED_SHARE = 0.05
+"""If more of the components collapse, there are too many for the rows, and moves cannot help."""
+
 # Shortlists
 
 SHORTLISTED_PASS = 2e8
-TYPICAL_ROWS = 1024
-WORTHWHILE = 0.6
+"""Operations in a whole pass, about 5 ms, under which Python's part of an iteration rules."""
+TYPICAL_ROWS, WORTHWHILE = 1024, 0.6
+"""That show how long the lists would be, and the most that a pass over them may cost, beside a
+whole one."""
 COPYING, FIRST_WHOLE_STEPS = 150, 3
-LEAST_BITS, MOST_BITS, SPARE_BITS, WIDENING, FLOAT32_BITS = 10.0, 40.0, 2.0, 6.0, 20.0
-LISTING, LONGEST_WAIT, STALENESS, AFTERMATH = 0.3, 5, 0.1, 3.0
+"""Lists come with a copy of the rows, perhaps on disk. Unless a whole pass takes this many
+operations for each byte, they wait for some steps, by when an easy fit has converged."""
+LEAST_BITS, MOST_BITS, SPARE_BITS = 10.0, 40.0, 2.0
+"""Lists within b bits lose about 2**-b for each row, but far less of a step's gain."""
+WIDENING, FLOAT32_BITS = 6.0, 20.0
+"""Bits to add whenever a whole pass denies convergence, and the most for which rows are rounded."""
+LISTING = 0.3
+"""What making lists costs, in whole passes."""
+STALENESS, AFTERMATH, LONGEST_WAIT = 0.1, 3.0, 5
+"""A first guess at what lists lose, beside what is gained on them; how many times that loss new
+lists go on to gain; and the most that is spent on old ones, in times the price of new."""
 FRESH = 30
-
-# Growth
-
-GROWN_FROM, FIRST_COMPONENTS, BRANCHING = 32, 4, 1.5
-GROWTH_ROWS_PER_PARAMETER, GROWTH_ROWS_PER_COMPONENT, NEARLY_ALL = 10, 256, 1.5
-APPRAISAL_BITS, LONGEST_LIST = 8.0, 16
-OPTIMISM, EXCHANGE_STEPS, EXCHANGE_PASSES, MOST_EXCHANGES, LARGE_GAIN = 2.0, 10, 1, 30, 0.02
-SEEDING, MOST_SEEDING, SEEDED_STEPS, APPRAISAL_STEPS = 10, 5e9, 3, 8
-TILT = 0.6
-GROW_PROBE, GS, GROW_STEPS = 5, 1, 6
+"""Times `tol`. After gaining more than that, lists are made anew before a whole pass is spent."""

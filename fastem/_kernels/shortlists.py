@@ -47,13 +47,16 @@ class Shortlists(NamedTuple):
 
 @leaf
 def _note_pairs(tile: Tile, notes: Array, bits: float, first: int, pairs: Array, n: int) -> int:
-    """Append a key for each pair within `bits`, while there is room. Returns the count so far."""
+    """Append a key for each pair within `bits`, while there is room. Returns the count so far.
+
+    A pair stays unless it is known to be lower, so that no list is empty, however far off its row.
+    """
     span = width(zeros(notes, 1, _WIDE))
     for t in range(0, tile.size, span):
         least = load(notes, lse.TOP, t, 1, _WIDE) - bits
         live = ~np.uint64(0) >> np.uint64(64 - min(span, tile.size - t))
         for k in range(len(tile.components)):
-            lanes = greater_lanes(load(tile.joint, k, t, 1, _WIDE), least) & live
+            lanes = ~greater_lanes(least, load(tile.joint, k, t, 1, _WIDE)) & live
             while lanes:
                 key = k * MOST_BLOCK_ROWS + first + t + np.int64(trailing_zeros(lanes))
                 pairs[min(n, len(pairs) - 1)] = key

@@ -41,11 +41,12 @@ def _rank(tile: Tile, notes: Array, keys: Array) -> None:
 @leaf
 def _flag(tile: Tile, notes: Array, bits: float, flags: Array) -> None:
     lse.find_top(tile, notes)
-    for t in range(0, tile.size, width(zeros(notes, 1, _WIDE))):
+    span = width(zeros(notes, 1, _WIDE))
+    every = ~np.uint64(0) >> np.uint64(64 - span)
+    for t in range(0, tile.size, span):
         least = load(notes, lse.TOP, t, 1, _WIDE) - bits
         for k in range(len(flags)):
-            flags[k] |= greater_lanes(load(tile.joint, k, t, 1, _WIDE), least) != 0
-    flags[0] |= notes[lse.TOP, 0] == -np.inf  # so that no list is empty
+            flags[k] |= greater_lanes(least, load(tile.joint, k, t, 1, _WIDE)) != every
 
 
 @step

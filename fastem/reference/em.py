@@ -28,12 +28,16 @@ def log_sum_exp(values: Array) -> Array:
 
 
 def e_step(
-    X: Array, mixture: Mixture, labels: Array | None = None, hard: bool = False
+    X: Array,
+    mixture: Mixture,
+    labels: Array | None = None,
+    hard: bool = False,
+    bits: float = np.inf,
 ) -> tuple[Array, Array]:
     """Each row's log-likelihood, and its posterior over the components by Bayes' rule.
 
     A row with a label (not -1) can come only from that component. If `hard`, every row is labelled
-    with its likeliest component.
+    with its likeliest component. A row's shortlist leaves out those over `bits` below that one.
     """
     joint = np.log(mixture.weights) + mixture.components.log_densities(X)
     components = np.arange(len(mixture.weights))
@@ -41,6 +45,7 @@ def e_step(
         joint = np.where((labels[:, None] < 0) | (labels[:, None] == components), joint, -np.inf)
     if hard:
         joint = np.where(joint.argmax(axis=1)[:, None] == components, joint, -np.inf)
+    joint = np.where(joint < joint.max(axis=1, keepdims=True) - bits * np.log(2), -np.inf, joint)
     scores = log_sum_exp(joint)
     return scores, np.exp(joint - scores[:, None])
 

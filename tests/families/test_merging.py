@@ -1,6 +1,5 @@
 """The merge law: any split of the rows gives the whole, for every kind of statistic."""
 
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -9,9 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastem import CategoricalStats, GaussianStats, reference
 from fastem._engine.expectation import evaluate
-from fastem._fitting.preparation import find_levels, prepare, survey
-from fastem._sources import open_source
-from tests.support import FAMILIES, problem
+from tests.support import FAMILIES, prepared, problem
 
 N = 300
 WEIGHTS = np.random.default_rng(0).integers(1, 5, N).astype(float)
@@ -20,17 +17,9 @@ WEIGHTS = np.random.default_rng(0).integers(1, 5, N).astype(float)
 def mixture_statistics(family, missing):
     """Rows are left out by giving them no weight, so that every piece has all the levels."""
     case = problem(family, N, missing=missing)
-    estimator = case.started(max_iter=0).fit(case.X)
-    params = estimator._restored().params
-    estimator.warm_start = True
 
     def read(rows):
-        weights = WEIGHTS * np.isin(np.arange(N), rows)
-        _, job, (model, *_) = estimator._order(open_source(case.X), weights, None, warm=True)
-        found = find_levels(job.data, job.data.chunks(model.groups), model.groups, job.meter)
-        surveyed = survey(job.data, *found, model.n_components, "frequency", job.meter)
-        data = prepare(surveyed, model.n_components, None)
-        model = replace(model, groups=data.groups)
+        model, params, data = prepared(case, WEIGHTS * np.isin(np.arange(N), rows))
         return model, evaluate(data.rows, model, params).statistics()
 
     def values(piece):

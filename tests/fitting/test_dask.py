@@ -15,8 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import fastem
+from benchmarks.quality.scoring import recovered
 from fastem._fitting.optimisers import Optimiser
-from tests.support import ONE_OF_EACH, assert_close, problem, run_python
+from tests.support import ONE_OF_EACH, assert_close, problem, run_python, scattered_clusters
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 N = 9001
@@ -192,3 +193,15 @@ def test_shuffled_weights_are_refused_for_rows_in_memory():
     frame = dd.from_pandas(keyed_rows(), npartitions=8).set_index("key")
     with pytest.raises(ValueError, match=r"sample_weight.*shuffle"):
         fastem.GaussianMixture().fit(frame[["x"]].compute(), sample_weight=frame["w"])
+
+
+@pytest.mark.parametrize("d", [2, 12], ids=["lists for tiles", "lists for rows"])
+def test_a_large_mixture_grows_and_converges_on_shortlists(scheduler, d, anchors):
+    X, groups = scattered_clusters(60_000, d, 32)
+    model = fastem.GaussianMixture(32, random_state=0)
+    remote = clone(model).fit(da.from_array(X, chunks=((1, 0, 19_999, 40_000), d)))
+    assert anchors[-1] is None
+    assert any(anchors)
+    assert remote.converged_
+    assert recovered(groups, remote.predict(X))
+    assert_allclose(remote.log_likelihood_, model.fit(X).log_likelihood_, rtol=1e-7)

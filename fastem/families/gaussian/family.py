@@ -243,10 +243,10 @@ class Gaussian(Group):
         return suits
 
     def bears_rounding(self, params: GaussianParams) -> bool:
-        sharpness = np.sqrt(
-            np.square(matrices(params.factors)).sum(axis=2 + (params.factors.ndim == 4))
-        )
-        return bool((np.abs(params.means) * sharpness).max() < _ROUNDED_REACH)
+        factors = params.factors
+        sharpness = factors if self.structure.diagonal else np.linalg.norm(factors, axis=3)
+        in_range = max(self.columns.largest, sharpness.max()) < single.RANGE
+        return bool(in_range and (np.abs(params.means) * sharpness).max() < _ROUNDED_REACH)
 
     def pools(self, k: int, n_rows: int) -> bool:
         if self.missing or self.structure.pooled:
@@ -381,6 +381,10 @@ class Gaussian(Group):
 
     def split(self, stats: GaussianMoments, rng: np.random.Generator) -> tuple[Any, Any]:
         return halves(stats, self.floors, self.structure.common, rng)
+
+    @property
+    def coupled(self) -> bool:
+        return self.structure.coupled
 
     def floored(self, params: GaussianParams) -> Array:
         return params.floored
