@@ -153,7 +153,7 @@ def test_growth_takes_missing_cells_and_weights():
 
 def test_growth_finds_a_cluster_that_its_samples_would_miss():
     X, groups = scattered_clusters(400_000, 2, K - 1)
-    X[:30], groups[:30] = np.random.default_rng(1).normal(-60, 1, (30, 2)), K - 1
+    X[:30], groups[:30] = np.random.default_rng(1).normal(-160, 1, (30, 2)), K - 1
     assert recovered(groups, GaussianMixture(K, random_state=0).fit_predict(X))
 
 

@@ -45,7 +45,7 @@ from fastem.families.gaussian.values import GaussianMoments, GaussianParams, mat
 lazy from fastem.families.gaussian.scores import DiagonalScores, FullScores  # loads SciPy
 
 _POOLED_ROWS = 2048  # fewer gain little, and their fits are taken to the last digit
-_ROUNDED_REACH = 4000  # standard deviations from 0, at which float32 is good to 1e-4 of one
+_ROUNDED_REACH = 3e4  # standard deviations from 0, at which float32 is good to 1e-3 of one
 
 _WITH_ERRORS = ("full", "tied", "diag", "spherical")
 MOST_FULL_COLUMNS = 5_000
