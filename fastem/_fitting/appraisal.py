@@ -85,12 +85,27 @@ def _on_partition(job: _Job, rows: Rows, batches: Iterable[Batch], _: int) -> An
         return sum(workers.map(on_piece, Pairs.of(batches, rows.listing.block_rows)))
 
 
+def _widened(model: Model, params: Params, rows: Rows) -> Params:
+    return model.without_spikes(params, model.collapsed(params, rows.least_count))[0]
+
+
+def _stepped(model: Model, params: Params, rows: Rows, n_steps: int) -> tuple[Params, Stats]:
+    """After plain steps of EM, and the statistics of the last."""
+    engine, trial = Engine(rows), Trial.of(model, params)
+    maximise = model.maximiser(trial.params, None, trial.live, rows.n_threads)
+    for _ in range(n_steps):
+        maximise(stats := engine.evaluate([trial])[0].statistics())
+    return trial.params, stats
+
+
 class Appraisal:
     """Of one fit, whose spikes are widened first. Gains and losses are means over the rows."""
 
-    def __init__(self, model: Model, params: Params, rows: Rows, typical: Batch) -> None:
-        fallen = model.collapsed(params, rows.least_count)
-        self._model, (self._params, _) = model, model.without_spikes(params, fallen)
+    def __init__(
+        self, model: Model, params: Params, rows: Rows, typical: Batch, n_steps: int = 0
+    ) -> None:
+        """It first takes `n_steps` of EM on its own shortlists."""
+        self._model, self._params = model, _widened(model, params, rows)
         anchor = Anchor(self._params, tuning.APPRAISAL_BITS, model.bears_rounding(self._params))
         measure = partial(list_length, model, typical=typical, n_threads=rows.n_threads)
         while (length := measure(anchor)) > tuning.LONGEST_LIST and anchor.bits > 1:
@@ -99,6 +114,10 @@ class Appraisal:
         self.operations = rows.size * (listing + passes * model.cost.pair)
         """In a round of moves that it guides."""
         self._rows = shortlisted(rows, model, anchor, gathered=True)
+        if n_steps:
+            self._params = _widened(
+                model, _stepped(model, self._params, self._rows, n_steps)[0], rows
+            )
         self.stats = evaluate(self._rows, model, self._params).statistics()
 
     def _total(self, job: Callable[..., Any], *arguments: Any) -> Any:
@@ -115,12 +134,10 @@ class Appraisal:
         )
         tilts = rng.uniform(-tuning.TILT, tuning.TILT, k)
         halves.counts[0] *= 1 + np.append(tilts, -tilts)
-        engine, trial = Engine(rows), Trial.of(model, model.maximise(halves, None, rows.n_threads))
-        maximise = model.maximiser(trial.params, None, trial.live, rows.n_threads)
-        for _ in range(tuning.APPRAISAL_STEPS):
-            maximise(stats := engine.evaluate([trial])[0].statistics())
-        gains = self._total(_split_gains, model.without_spikes(trial.params)[0]) / rows.size
-        fallen = model.collapsed(trial.params, rows.least_count) | (stats.counts == 0)
+        start = model.maximise(halves, None, rows.n_threads)
+        params, stats = _stepped(model, start, rows, tuning.APPRAISAL_STEPS)
+        gains = self._total(_split_gains, model.without_spikes(params)[0]) / rows.size
+        fallen = model.collapsed(params, rows.least_count) | (stats.counts == 0)
         return stats, np.where(fallen.reshape(2, -1).any(axis=0), -np.inf, gains)
 
     def mergers(self) -> tuple[Array, Stats, Array]:

@@ -62,7 +62,7 @@ class Growth:
         params = draw_starts(self._first_sample(stages[0]), init_params, 1, self._rng)
         for k, next_k in itertools.pairwise(stages):
             self._use(tuning.GROWING_SHARE * self._wanted * next_k / stages[-1])
-            params = self._grown(self._climb(params, tuning.GROWING_STEPS).params, next_k - k)
+            params = self._grown(params, next_k - k)
         self._use(self._wanted)
         best = self._exchanged(params)
         if (rival := self._seeded(init_params)) and rival.objective[0] > best.objective[0]:
@@ -125,11 +125,11 @@ class Growth:
         fit = self._climb(params, n_steps)
         return fit._replace(objective=merits(self._model, fit.params, fit.objective, self._rows))
 
-    def _appraisal(self, params: Params) -> Appraisal:
-        return Appraisal(self._model_of(params.weights), params, self._rows, self._typical)
+    def _appraisal(self, params: Params, n_steps: int = 0) -> Appraisal:
+        return Appraisal(self._model_of(params.weights), params, self._rows, self._typical, n_steps)
 
     def _grown(self, params: Params, n_more: int) -> Params:
-        appraisal, k = self._appraisal(params), params.weights.shape[1]
+        appraisal, k = self._appraisal(params, tuning.GROWING_STEPS), params.weights.shape[1]
         halves, gains = appraisal.splits(self._rng)
         parents, chosen = np.lexsort((-params.weights[0], -gains))[:n_more], np.arange(k)
         chosen[parents] += k
@@ -141,7 +141,10 @@ class Growth:
         like clusters, where no single split gains much."""
         whole, n = self._whole, tuning.LEAST_STARTS
         sample = self._first_sample(k := whole.n_components)
-        operations = tuning.SEEDING * n * sample.batch.size * k * whole.cost.row_bytes
+        each = (
+            tuning.SEEDING * k * whole.cost.row_bytes + tuning.GROWING_STEPS * whole.cost.operations
+        )
+        operations = n * sample.batch.size * each
         least, share = tuning.SEEDING_BUDGET
         if not whole.continuous or operations > max(least, share * self._whole_pass):
             return None

@@ -135,7 +135,7 @@ EXCHANGE_PASSES, MOST_EXCHANGES = 4, 30
 CLEAR_GAIN = 0.3
 """For each move, and each row of a typical component. Parting two clusters gains about 1.4, and
 refining a smooth density about 0.1."""
-SEEDING, SEEDING_BUDGET, SEEDED_STEPS = 10, (5e9, 0.1), 3
+SEEDING, SEEDING_BUDGET, SEEDED_STEPS = 10, (1e10, 0.1), 3
 """k-means's operations for each byte of a row and each centre; what it may cost, in operations or
 else in whole passes; and the steps after which it must already be ahead."""
 REPAIRED_SHARE = 0.05
