@@ -1,6 +1,8 @@
 """Seeded data for the benchmarks: simulated rows, and real ones from ../shared/data."""
 
 import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -173,6 +175,15 @@ def patches(rows: int) -> np.ndarray:
         top, left = rng.integers(windows.shape[:2], size=(rows // 2, 2)).T
         parts.append(windows[top, left].reshape(-1, 64))
     return np.concatenate(parts)
+
+
+def speech(rows: int | None = None) -> np.ndarray:
+    """Frames of 13 cepstra with their first and second differences. The first call downloads the
+    recordings from Debian."""
+    if not (path := SCRATCH / "speech.npy").exists():
+        subprocess.run([sys.executable, SHARED / "prototype/speech.py", path], check=True)
+    X = np.load(path)
+    return X if rows is None else np.random.default_rng(0).choice(X, rows, replace=False)
 
 
 def fashion() -> np.ndarray:

@@ -24,7 +24,7 @@ from .tables import (
 )
 from .worker import tables
 
-SUITES = ["gaussian", "converged", "threads", "hosts", "categorical", "defaults"]
+SUITES = ["gaussian", "converged", "threads", "hosts", "categorical", "defaults", "large"]
 SUITES += ["counts", "features", "files", "reading", "startup", "wide"]
 OWN_ENVIRONMENT = {"pomegranate", "TorchGMM", "gmmx", "StepMix"}
 

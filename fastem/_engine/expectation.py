@@ -1,6 +1,7 @@
 """The E step, in the quickest form that rounding does not spoil."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from fastem._engine.model import Model, Params
 from fastem._engine.packed import Form, forms
@@ -110,6 +111,6 @@ class _Binding:
         return None
 
 
-def evaluate(rows: Rows, model: Model, params: Params, **options: bool) -> Evaluation:
+def evaluate(rows: Rows, model: Model, params: Params, **options: Any) -> Evaluation:
     """One pass, with the `options` of a `Trial`."""
     return Engine(rows).evaluate([Trial.of(model, params, **options)])[0]

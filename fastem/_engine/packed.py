@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem._engine.model import Model, Params
+from fastem._engine.rows import power_of_two
 from fastem._kernels import driver
 from fastem._kernels.mixing import add_constants
 from fastem._kernels.runtime.threads import Launch, in_turn, workers_for
@@ -15,6 +16,7 @@ from fastem._trees import owned
 from fastem._types import Array
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_JOINT_BYTES = 4 << 20  # with thousands of components, larger tiles take half as long again
 _MOST_BOUND = 3  # groups' arrays in one kernel call, which compiles anew for each number
 
 
@@ -78,13 +80,10 @@ class Packed:
         return all(plan.suits() for plan in self.plans)
 
     def workspace(
-        self,
-        batch: Batch,
-        task_rows: int,
-        n_threads: int,
-        faint: bool = False,
-        lanes: int = 1 << 30,
+        self, batch: Batch, task_rows: int, n_threads: int, faint: bool = False, lanes: int = 0
     ) -> Workspace:
+        """A tile has at most `lanes` rows, or else as many as suit a whole pass."""
+        lanes = lanes or self.lanes_within(_JOINT_BYTES, 64)
         n_tasks = -(-batch.size // task_rows) * len(self.live)
         operations = self.cost.operations * batch.size * len(self.live)
         alone = len(self.plans) == 1 and batch.labels is None
@@ -94,6 +93,12 @@ class Packed:
             workers_for(n_tasks, operations, n_threads),
             faint=faint,
             may_screen=alone and not faint and batch.size >= 128,
+        )
+
+    def lanes_within(self, n_bytes: int, least: int) -> int:
+        """Rows whose densities under every component take at most these bytes."""
+        return power_of_two(
+            n_bytes / (self.dtype.itemsize * self.constants.shape[1]), least, 1 << 20
         )
 
     def steps(self, batch: Batch, space: Workspace, statistics: bool) -> list[Steps]:

@@ -46,7 +46,7 @@ class Pairs:
         packed = Packed(model, owned(params), np.ones(1, bool), Form(FLOAT64, gathered=True))
         packed.pack()
         space, scores, values = (
-            packed.workspace(batch, size, 1),
+            packed.workspace(batch, size, 1, lanes=size),
             np.empty(batch.size),
             np.empty(len(members)),
         )

@@ -1,8 +1,7 @@
 """Summing over all the rows: one read, for any number of stacks of models."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -77,16 +76,14 @@ class Reading:
         return suits
 
     def bind(self, batch: Batch, n_threads: int) -> BlockSums:
-        packed, (n_models, n_sums) = self._packed, self._sums.shape
-        operations, lanes, lists = packed.cost.operations, 1 << 30, batch.parts[-1]
-        summing: Any = BlockSums
+        packed, (n_models, n_sums), lists = self._packed, self._sums.shape, batch.parts[-1]
+        summing: Callable[..., BlockSums] = BlockSums
+        operations, lanes = packed.cost.operations, 0
         if isinstance(lists, Shortlists):
-            operations = packed.cost.pair * len(lists.members) / batch.size + 100
-            summing = partial(ShortlistedSums, lists)
+            operations = packed.cost.pair * len(lists.members) / batch.size
+            summing, lanes = partial(ShortlistedSums, lists), self.block_rows
         elif isinstance(lists, TileLists):
-            operations *= (
-                len(lists.components) / (len(lists.starts) - 1) / packed.constants.shape[1]
-            )
+            operations = packed.cost.pair * len(lists.components) / (len(lists.starts) - 1)
             summing, lanes = partial(BlockSums, shortlists=lists), TILE_ROWS
         by_time = CALL_OPERATIONS / (operations * self.block_rows)
         each = power_of_two(min(by_time, _CALL_BYTES / (8 * n_sums)) / n_models, 1, 1 << 12)

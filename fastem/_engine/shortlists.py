@@ -59,9 +59,7 @@ class _Lister:
         float32 = anchor.rounded and model.float32_check(anchor.params, live)()
         packings = (Packed(model, anchor.params, live, f) for f in forms(model, float32, 1 << 40))
         self._packed = packed = next(packed for packed in packings if packed.pack())
-        self._lanes = power_of_two(
-            _JOINT_BYTES / (packed.dtype.itemsize * model.n_components), 1, 512
-        )
+        self._lanes = packed.lanes_within(_JOINT_BYTES, 1)
 
     def __call__(self, batch: Batch) -> Batch:
         (size, gathered), bits = self._listing, self._anchor.bits

@@ -80,7 +80,7 @@ class Growth:
         """A rival to `params`, in which `components` have been put elsewhere."""
         self._use(self._wanted)
         rest = with_components(params, np.delete(np.arange(params.weights.size), components))
-        return self._climb(self._grown(rest, len(components)), tuning.EXCHANGE_STEPS)
+        return self._scored(self._grown(rest, len(components)))
 
     def _use(self, size: float, rarity: Rarity | None = None) -> None:
         """Take a sample, or all the rows if they are not many more."""
@@ -113,17 +113,15 @@ class Growth:
     def _maximise(self, stats: Stats) -> Params:
         return self._model_of(stats.counts).maximise(stats, None, self._rows.n_threads)
 
-    def _climb(self, params: Params, n_steps: int) -> Fits:
-        model, rows = self._model_of(params.weights), self._rows
+    def _scored(self, params: Params, n_steps: int = tuning.EXCHANGE_STEPS) -> Fits:
+        """After some steps, with its merit for an objective."""
+        model, rows = self._model, self._rows
         arguments = model, params, rows, tuning.LEAST_TOL, n_steps
         listed = may_shortlist(model, rows)
         run = Shortlisted(*arguments, self._typical, False) if listed else Accelerated(*arguments)
         climb(Engine(rows), [run])
-        return run.result([0])
-
-    def _scored(self, params: Params, n_steps: int = tuning.EXCHANGE_STEPS) -> Fits:
-        fit = self._climb(params, n_steps)
-        return fit._replace(objective=merits(self._model, fit.params, fit.objective, self._rows))
+        fit, bits = run.result([0]), run.trial.anchor.bits if run.trial.anchor else 0
+        return fit._replace(objective=merits(model, fit.params, fit.objective, rows, bits=bits))
 
     def _appraisal(self, params: Params, n_steps: int = 0) -> Appraisal:
         return Appraisal(self._model_of(params.weights), params, self._rows, self._typical, n_steps)
@@ -178,7 +176,7 @@ class Growth:
         budget = max(tuning.EXCHANGE_PASSES * self._whole_pass, tuning.LEAST_OPERATIONS)
         for _ in range(tuning.MOST_EXCHANGES):
             appraisal = self._appraisal(best.params)
-            budget -= appraisal.operations
+            budget -= (operations := appraisal.operations)
             moved = self._moved(appraisal, 1 if idle else tuning.OPTIMISM)
             del appraisal  # and its copy of the rows
             rival, n_moves = (self._scored(moved[0]), moved[1]) if moved else (best, 1)
@@ -188,6 +186,7 @@ class Growth:
                 0 if gain > self._luck * max(tuning.CLEARANCE, n_moves) else idle + 1,
             )
             clear = gain / n_moves > tuning.CLEAR_GAIN / model.n_components
-            if idle == tuning.IDLE_ROUNDS or not (budget > 0 or clear):
+            futile = idle and n_moves == 1 and operations > tuning.MOST_OPERATIONS  # to try again
+            if futile or idle == tuning.IDLE_ROUNDS or not (budget > 0 or clear):
                 break
         return best

@@ -7,6 +7,7 @@ import numpy as np
 from fastem._engine.expectation import evaluate
 from fastem._engine.model import Model, Params
 from fastem._engine.rows import Rows
+from fastem._engine.shortlists import Anchor
 from fastem._fitting import tuning
 from fastem._trees import take
 from fastem._types import Array
@@ -17,15 +18,20 @@ LOST = -1e300
 _UNBOUNDED = 1e6  # for each row: more than any component could gain
 
 
-def merits(model: Model, params: Params, objective: Array, rows: Rows, hard: bool = False) -> Array:
+def merits(
+    model: Model, params: Params, objective: Array, rows: Rows, hard: bool = False, bits: float = 0
+) -> Array:
     """For each row. A collapsed component must also earn what BIC charges for its parameters; in a
-    user's family, whose spikes cannot be widened, nothing is enough."""
+    user's family, whose spikes cannot be widened, nothing is enough. If one model's `objective` is over
+    shortlists, `bits` is their width."""
     count = rows.least_count
     collapsed = model.collapsed(params, count)
     wide, spikes = model.without_spikes(params, collapsed)
     if (spiked := spikes.any(axis=1) & np.isfinite(objective)).any():
         objective = objective.copy()
-        evaluation = evaluate(rows, model, take(wide, spiked), statistics=False, hard=hard)
+        wide = take(wide, spiked)
+        anchor = Anchor(wide, bits, model.bears_rounding(wide)) if bits else None
+        evaluation = evaluate(rows, model, wide, statistics=False, hard=hard, anchor=anchor)
         share = (params.weights * (spikes & ~collapsed)).sum(axis=1)[spiked]
         point_mass = objective[spiked] - evaluation.objective > tuning.POINT_MASS * share
         credit = np.minimum(tuning.POINT_MASS_CREDIT * share, tuning.MOST_CREDIT)

@@ -222,6 +222,10 @@ class BlockSums:
         )
         statistics = addresses(step for part in steps for step in part.statistics)
         self._n_rows, self._block_rows = n_rows, block_rows
+        self.n_pairs = n_rows * constants.size
+        """Of row and component, in one pass while all the models are live."""
+        if shortlists:
+            self.n_pairs = space.lanes * len(shortlists[0])
         self._n_blocks = -(-n_rows // block_rows)
         self._out = aligned_empty((min(call_blocks, self._n_blocks), len(live), n_sums))
         summer = self._summer(space, steps, job, statistics, far, live, hard, entropy)

@@ -233,6 +233,7 @@ class ShortlistedSums(BlockSums):
     ) -> None:
         self._lists, self._outputs = Shortlists(*map(frozen, lists)), (scores, posterior)
         super().__init__(*arguments, **options)
+        self.n_pairs = len(lists.members)
 
     def _summer(
         self, space: Workspace, steps: list[Steps], job: Job, statistics: Array, far: float, *_: Any
