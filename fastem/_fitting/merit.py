@@ -22,8 +22,8 @@ def merits(
     model: Model, params: Params, objective: Array, rows: Rows, hard: bool = False, bits: float = 0
 ) -> Array:
     """For each row. A collapsed component must also earn what BIC charges for its parameters; in a
-    user's family, whose spikes cannot be widened, nothing is enough. If one model's `objective` is over
-    shortlists, `bits` is their width."""
+    user's family, whose spikes cannot be widened, nothing is enough. If one model's `objective` is
+    over shortlists, `bits` is their width."""
     count = rows.least_count
     collapsed = model.collapsed(params, count)
     wide, spikes = model.without_spikes(params, collapsed)
