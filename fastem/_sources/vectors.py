@@ -15,7 +15,7 @@ from fastem._sources import cells
 from fastem._sources.blocks import Block, Columns
 from fastem._sources.budget import Recycler
 from fastem._types import Array
-lazy from fastem._sources.arrow import is_numeric, whole
+lazy from fastem._sources.arrow import is_numeric, to_numbers, whole
 
 _LOOKED_AT = 1000  # rows, for the first vector
 
@@ -62,6 +62,7 @@ def _matrix(column: Any, width: int) -> Array:
     else:
         present = lists.is_valid().to_numpy(zero_copy_only=False)
         lengths, values = lists.value_lengths().drop_null().to_numpy(), lists.flatten()
+        convert = to_numbers
     for at in np.flatnonzero(lengths != width)[:1]:
         problem = (
             f"the vector has {lengths[at]} values, but the first has {width}. Give all one length."

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import fastem
 from fastem._cli import main
+from tests.support import ROOT, start_python
 
 
 def strict(text):
@@ -75,11 +75,17 @@ def test_show_draws(run, model):
     assert ".png, .svg or .pdf" in run(f"show {model} --plot a.doc", 1).stderr
 
 
-def test_without_matplotlib_the_error_names_the_extra(run, model, monkeypatch):
-    for name in ("plots", "canvas"):
-        monkeypatch.delitem(sys.modules, f"fastem._report.{name}", raising=False)
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert "fastem[plot]" in run(f"show {model} --plot a.png", 1).stderr
+def test_without_matplotlib_the_error_names_the_extra(model):
+    program = """
+        import sys
+        from fastem._cli import main
+
+        sys.modules["matplotlib"] = None
+        main(["show", sys.argv[1], "--plot", "a.png"])
+    """
+    process = start_python(program, model, cwd=Path.cwd(), PYTHONPATH=ROOT)
+    assert "fastem[plot]" in process.communicate(timeout=300)[1]
+    assert process.returncode == 1
 
 
 def test_describe_uses_the_observed_values_of_every_chunk(run, trips):

@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 import pytest
-from scipy import sparse
-from scipy.linalg import block_diag, stats
+from scipy import sparse, stats
+from scipy.linalg import block_diag
 
 import fastem
 
