@@ -22,6 +22,7 @@ from fastem._fitting import tuning
 from fastem._fitting.moves import assembled, halves_of
 from fastem._sources.batch import Batch
 from fastem._sources.concurrency import Workers
+from fastem._trees import where
 from fastem._types import Array
 
 _UNIT = 2.0**-16  # sums of its multiples are exact, and so the same however the rows are cut
@@ -138,7 +139,10 @@ class Appraisal:
         params, stats = _stepped(model, start, rows, tuning.APPRAISAL_STEPS)
         gains = self._total(_split_gains, model.without_spikes(params)[0]) / rows.size
         fallen = model.collapsed(params, rows.least_count) | (stats.counts == 0)
-        return stats, np.where(fallen.reshape(2, -1).any(axis=0), -np.inf, gains)
+        fallen = fallen.reshape(2, -1).any(axis=0)
+        # Such halves may still have to be used, and are then best as they began.
+        stats = where(np.tile(fallen, 2)[None], halves, stats)
+        return stats, np.where(fallen, -np.inf, gains)
 
     def mergers(self) -> tuple[Array, Stats, Array]:
         """For each component: the one that it overlaps most, the two as one, and the loss."""

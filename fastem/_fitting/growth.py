@@ -18,12 +18,13 @@ from fastem._fitting import tuning
 from fastem._fitting.acceleration import Accelerated
 from fastem._fitting.appraisal import Appraisal
 from fastem._fitting.climb import climb
-from fastem._fitting.merit import luck, merits
+from fastem._fitting.merit import faulty, luck, merits
 from fastem._fitting.moves import assembled, disjoint_moves, places_after, side_by_side
 from fastem._fitting.optimisers import Fits
 from fastem._fitting.preparation import Prepared
 from fastem._fitting.rarities import Rarity
 from fastem._fitting.sampling import thinned
+from fastem._fitting.search import Search
 from fastem._fitting.shortlisting import Shortlisted, may_shortlist
 from fastem._fitting.starts import Sample, draw_starts, is_sparse
 from fastem._sources.batch import Batch
@@ -67,6 +68,11 @@ class Growth:
         best = self._exchanged(params)
         if (rival := self._seeded(init_params)) and rival.objective[0] > best.objective[0]:
             best = self._exchanged(rival.params)
+        if (rival := self._searched(best, init_params)) and rival.objective[0] > best.objective[0]:
+            best = rival
+        if len(empty := np.flatnonzero(best.params.weights[0] * self._rows.least_count < 0.5)):
+            rival = self.repaired(best.params, empty[: stages[-1] // 2])
+            best = rival if rival.objective[0] > best.objective[0] - self._luck else best
         for enlargement in range(tuning.ENLARGEMENTS):
             unseen = not enlargement and tuning.GROWTH * self._size < data.rows.size
             rare = best.params.weights.min() * self._size < tuning.ROWS_PER_COMPONENT
@@ -144,12 +150,24 @@ class Growth:
         )
         operations = n * sample.batch.size * each
         least, share = tuning.SEEDING_BUDGET
-        if not whole.continuous or operations > max(least, share * self._whole_pass):
+        if operations > max(least, share * self._whole_pass):
             return None
         starts = sample.steadied(draw_starts(sample, init_params, n, self._rng), 1)
         scores = evaluate(sample.rows, sample.model, starts, statistics=False).objective
         best = merits(sample.model, starts, scores, sample.rows).argmax()
         return self._scored(take(starts, [best]), tuning.SEEDED_STEPS)
+
+    def _searched(self, best: Fits, init_params: str) -> Fits | None:
+        """What the search for few components finds, if it can be afforded and growth has left many
+        faulty. On heavily tied rows splits fall into spikes, and many starts do better."""
+        if faulty(self._model, best.params, self._rows).mean() <= tuning.FAULTY_SHARE:
+            return None
+        search = Search(self._whole, self._data, self._rng)
+        n_rows = tuning.LEAST_STARTS * tuning.ENTRANT_STEPS * search.explored
+        most = max(tuning.MOST_OPERATIONS, tuning.PASSES * self._whole_pass)
+        if n_rows * self._whole.cost.operations > most:
+            return None
+        return self._scored(search.refine(search.explore(init_params)).params)
 
     def _moved(self, appraisal: Appraisal, optimism: float) -> tuple[Params, int] | None:
         """The fit after all the moves that promise a gain, and their number, unless together they

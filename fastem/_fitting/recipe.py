@@ -201,7 +201,7 @@ def _repaired(job: Job, entrant: Entrant, run: Optimiser, data: Prepared, seed: 
             break
         if run.searched and flags.sum() <= faulty(model, run.searched, rows).sum():
             break  # the search has already weighed them
-        if (grown := grows(model, data)) and flags.mean() > tuning.REPAIRED_SHARE:
+        if (grown := grows(model, data)) and flags.mean() > tuning.FAULTY_SHARE:
             break
         search = (Growth if grown else Search)(model, data, rng)
         start = search.repaired(params, np.flatnonzero(flags))

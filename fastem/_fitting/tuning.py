@@ -138,8 +138,8 @@ refining a smooth density about 0.1."""
 SEEDING, SEEDING_BUDGET, SEEDED_STEPS = 10, (1e10, 0.1), 3
 """k-means's operations for each byte of a row and each centre; what it may cost, in operations or
 else in whole passes; and the steps after which it must already be ahead."""
-REPAIRED_SHARE = 0.05
-"""If more of the components collapse, there are too many for the rows, and moves cannot help."""
+FAULTY_SHARE = 0.05
+"""If more of the components are spikes, collapsed or empty, splitting cannot mend them."""
 
 # Shortlists
 

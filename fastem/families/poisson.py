@@ -1,7 +1,7 @@
 """The Poisson family. Cell j holds column j's count, and cell d + j marks it missing."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,6 +30,12 @@ class Poisson(CountFamily):
 
     def _unobserved(self, survey: Array, n_rows: int) -> Array:
         return survey[len(self.names) :] == n_rows
+
+    def calibrated(self, survey: Array, n_rows: int, sample: Ragged, weights: Array) -> Self:
+        """The shares of missing cells are no counts, and must not be smoothed towards those."""
+        group, d = super().calibrated(survey, n_rows, sample, weights), len(self.names)
+        gaps = self._mean_counts(sample, weights / weights.sum())[d:]
+        return replace(group, marginal=np.append(group.marginal[:d], gaps))
 
     def n_observed(self, part: Ragged) -> Array:
         gaps = part.cells[part.offsets[0] : part.offsets[-1]] >= len(self.names)

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.quality.scoring import recovered
-from fastem import CategoricalMixture, GaussianMixture, MultinomialMixture, select
+from fastem import CategoricalMixture, GaussianMixture, Mixture, MultinomialMixture, select
 from fastem._fitting import checkpoint, tuning
 from fastem._fitting.growth import Growth
 from fastem._fitting.shortlisting import Shortlisted
@@ -190,3 +190,18 @@ def test_a_component_that_collapses_after_growth_is_put_elsewhere(monkeypatch):
     monkeypatch.setattr(tuning, "REPAIRS", 0)
     with pytest.warns(UserWarning):
         assert not recovered(groups, model.fit_predict(X))
+
+
+@pytest.mark.parametrize("k", [12, 40])
+def test_counts_in_the_thousands_use_every_component(k):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(k, size=6000)
+    counts = rng.poisson(rng.uniform(1000, 10_000, (k, 3))[groups])
+    assert recovered(groups, Mixture(k, poisson=[0, 1, 2], random_state=0).fit_predict(counts))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rows_that_are_nearly_all_alike_leave_no_component_empty(seed):
+    X, _ = scattered_clusters(20_000, 3, 40, seed)
+    X[:19_800] = 0
+    assert GaussianMixture(40, random_state=seed).fit(X).weights_.min() * len(X) > 0.5

@@ -46,6 +46,11 @@ def logarithm(values: Array) -> Array:
         return np.log(values)
 
 
+def _reach(counts: Array) -> Array:
+    """About two standard deviations. A start that strays further from large counts gets no rows."""
+    return 1 + 2 * np.sqrt(counts)
+
+
 class _Plan(TablePlan):
     def __init__(
         self, family: TableFamily, values: Array, live: Array, gathered: bool = False
@@ -240,15 +245,18 @@ class TableFamily(Group):
         return self.n_values if len(self.parameters) == 1 and not self.held else 0
 
     def around(self, rows: Any, shape: tuple[int, int]) -> TableMeans:
-        means = self.marginal + SEED_SHARE * (self.by_cell(rows).toarray() - self.marginal)
+        counts = self.by_cell(rows).toarray()
+        means = counts + np.clip(
+            (1 - SEED_SHARE) * (self.marginal - counts), -(reach := _reach(counts)), reach
+        )
         return TableMeans(means.reshape(*shape, -1))
 
     def split(self, stats: TableMeans, rng: np.random.Generator) -> tuple[TableMeans, TableMeans]:
-        means, tilt = (
-            0.9 * stats.means + 0.1 * self.marginal,
-            rng.uniform(-0.7, 0.7, stats.means.shape),
-        )
-        return TableMeans(means * (1 + tilt)), TableMeans(means * (1 - tilt))
+        """Both lean a little to the average row, so that a zero can recover."""
+        means = stats.means + 0.1 * np.clip(self.marginal - stats.means, -1, 1)
+        step = means * rng.uniform(-0.7, 0.7, means.shape)
+        step *= np.minimum(1, ratio(_reach(means), 0.7 * means))
+        return TableMeans(means + step), TableMeans(means - step)
 
     @property
     def simplex_offsets(self) -> Array | None:
