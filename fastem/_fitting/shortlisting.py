@@ -78,7 +78,7 @@ class Shortlisted(Accelerated):
         rounded = bits <= tuning.FLOAT32_BITS and self.model.bears_rounding(params)
         cost = relative_cost(self.rows, self.model, Anchor(params, bits, rounded), self._typical)
 
-        pays, schedule, now = cost < tuning.WORTHWHILE, self._schedule, self._n_steps
+        pays, schedule, now = bool(cost < tuning.WORTHWHILE), self._schedule, self._n_steps
         schedule["price"] = price = tuning.LISTING / cost + 1
         wait = tuning.LONGEST_WAIT * price if pays else max(now, tuning.LEG)
         schedule["bits"], schedule["rounded"] = bits * pays, rounded

@@ -75,22 +75,11 @@ def draw_starts(sample: Sample, kind: str, n: int, rng: np.random.Generator) -> 
     seeds, first = model.groups[lead].seeded(own, seeds, kind, rng, sample.rows.n_threads)
     params = model.maximise(_labelled(sample, sample.around(seeds, {lead: first})))
     # With few rows for each parameter, a component would at once fit its own too well to let go.
-    for n_rows in _annealing(model, size):
-        params = sample.steadied(params, n_rows)
+    n_parameters = sum(model.groups[i].n_parameters(k) for i in model.continuous)
+    extra = tuning.ANNEALING_ROWS * n_parameters / size if k > 1 else 0.0
+    while (extra := extra * tuning.COOLING) > tuning.LEAST_ANNEALING_ROWS:
+        params = sample.steadied(params, extra)
     return params
-
-
-def _annealing(model: Model, size: int) -> Array:
-    """The rows of the usual spread that each component gets, in each of a start's first steps."""
-    k, least = model.n_components, tuning.LEAST_ANNEALING_ROWS
-    rows = (
-        tuning.ANNEALING_ROWS
-        * sum(model.groups[i].n_parameters(k) for i in model.continuous)
-        / size
-    )
-    cooling = min(tuning.COOLING, (least / max(rows, least)) ** (1 / tuning.MOST_ANNEALING_STEPS))
-    steps = rows * cooling ** np.arange(1, 1 + tuning.MOST_ANNEALING_STEPS * (k > 1))
-    return steps[steps >= least]
 
 
 def _labelled(sample: Sample, seeded: Stats) -> Stats:

@@ -45,7 +45,7 @@ Word counts need it. With fewer, it only confuses optima that nearly tie, as the
 LEAST_STARTS, FIRST_STARTS, MOST_STARTS = 3, 10, 54
 """One for each kind of unit; enough to tell an easy problem; and enough to find an optimum that
 draws one random start in eight, as the best for the diabetes data does."""
-ANNEALING_ROWS, COOLING, LEAST_ANNEALING_ROWS, MOST_ANNEALING_STEPS = 10, 0.6, 4, 5
+ANNEALING_ROWS, COOLING, LEAST_ANNEALING_ROWS = 10, 0.6, 4
 """A start's first steps give each component rows of the usual spread: this many for each parameter
 per row, and ever fewer. On 3,000 x 100 that gains 1.2 for each row."""
 

@@ -205,3 +205,12 @@ def test_rows_that_are_nearly_all_alike_leave_no_component_empty(seed):
     X, _ = scattered_clusters(20_000, 3, 40, seed)
     X[:19_800] = 0
     assert GaussianMixture(40, random_state=seed).fit(X).weights_.min() * len(X) > 0.5
+
+
+def test_counts_whose_lists_would_be_long_take_whole_passes(anchors):
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(3, rng.dirichlet(np.full(30, 5.0), 12)[rng.integers(12, size=4000)])
+    model = MultinomialMixture(K, tol=1e-5, n_init=1, random_state=0).fit(counts)
+    assert model.converged_
+    assert anchors == [None] * len(anchors)
+    assert model.n_iter_ > 2 * tuning.LEG  # so the question was put again
