@@ -36,7 +36,10 @@ _SCHEDULE = np.dtype(
 
 def may_shortlist(model: Model, rows: Rows) -> bool:
     cost = model.cost
-    return 2 * cost.pair < cost.operations and cost.operations * rows.size > tuning.SHORTLISTED_PASS
+    return (
+        tuning.LEAST_PAIRS * cost.pair < cost.operations
+        and cost.operations * rows.size > tuning.SHORTLISTED_PASS
+    )
 
 
 class Shortlisted(Accelerated):

@@ -145,6 +145,8 @@ FAULTY_SHARE = 0.05
 
 SHORTLISTED_PASS = 2e8
 """Operations in a whole pass, about 5 ms, under which Python's part of an iteration rules."""
+LEAST_PAIRS = 5
+"""Gathered pairs that a row's whole pass must be worth. At 4, a fit of pixels was slower."""
 TYPICAL_ROWS, WORTHWHILE = 1024, 0.6
 """That show how long the lists would be, and the most that a pass over them may cost, beside a
 whole one."""
